@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import bdtr, ndtr, ndtri, stdtrit
 
-from strop.evaluation.statistics import interval, paired_interval
+from strop.stats.intervals import interval, paired_interval
 
 Array = NDArray[np.float64]
 SIZES = (10, 30, 100, 1000)

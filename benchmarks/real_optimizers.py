@@ -14,9 +14,9 @@ from typing import Any
 from banking import classifier
 
 import strop
-from strop.optimizers.race import race
-from strop.optimizers.search import Search
-from strop.optimizers.trial import Trial
+from strop.search.race import race
+from strop.search.search import Search
+from strop.search.trial import Trial
 
 # Ollama's threads spin while they wait for each other, so one is quicker on a busy machine.
 SMALL = strop.chat("ollama/smollm2:360m", temperature=0, num_thread=1)

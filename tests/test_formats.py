@@ -11,8 +11,8 @@ import pytest
 
 import strop
 from strop.models.cache import Cache, cache_key
-from strop.optimizers.record import read_search
 from strop.runtime.messages import Prompt
+from strop.search.record import read_search
 
 VERSIONS = sorted((Path(__file__).parent / "formats").iterdir())
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(8)

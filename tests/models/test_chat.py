@@ -19,8 +19,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 import strop
-from strop.models.endpoints import PROVIDERS
-from strop.models.providers import provider_statuses
+from strop.models.providers.chat import provider_statuses
+from strop.models.providers.endpoints import PROVIDERS
 from strop.runtime.errors import AccessError, ConfigError
 from strop.runtime.usage import Usage
 
@@ -261,7 +261,7 @@ SCRIPT = """
 import asyncio, os, sys, warnings
 import strop
 from strop.models.protocol import Request
-from strop.runtime.bridge import run_sync
+from strop.runtime.concurrency.bridge import run_sync
 from strop.runtime.messages import Prompt
 
 llm = strop.chat("compatible/m", base_url=sys.argv[1])

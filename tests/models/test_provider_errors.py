@@ -11,7 +11,7 @@ from aiohttp import web
 from canned import FORMATS, KEY, Events, ask, saying, serve
 
 import strop
-from strop.models import transport
+from strop.models.providers import transport
 from strop.runtime.errors import AccessError, ContextOverflowError, ProviderError, RefusedError
 
 

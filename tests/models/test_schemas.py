@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
 import strop
-from strop.models import schemas
+from strop.models.wire import schemas
 from strop.runtime.errors import AccessError, ContextOverflowError, ProviderError
 from strop.runtime.messages import Message, Prompt
 

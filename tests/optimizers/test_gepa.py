@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import strop
-from strop.optimizers.crossover import combine, without_deletions
+from strop.optimizers.gepa.crossover import combine, without_deletions
 
 PROGRAM = strop.module("text -> answer", instructions="Answer.")
 

@@ -22,7 +22,7 @@ from sorting_world import (
 import strop
 from strop import COPRO, SIMBA, BetterTogether, MIPROv2
 from strop.models.protocol import Reply
-from strop.optimizers.parzen import covering, promising
+from strop.optimizers.mipro.parzen import covering, promising
 from strop.runtime.messages import Message
 from strop.runtime.usage import Usage
 

@@ -13,8 +13,8 @@ from stand_in import completion, serve
 
 import strop
 import strop.optimizers
-from strop.optimizers.search import Optimizer
 from strop.runtime.encoding import plain
+from strop.search.search import Optimizer
 from strop.viewer import details
 
 QA = "question -> answer"

@@ -13,7 +13,7 @@ from urllib.parse import urlencode, urlsplit
 import pytest
 
 import strop
-from strop.evaluation import log as log_module
+from strop.log import reader as log_module
 from strop.viewer import documents, follower
 
 ECHO = strop.module("q -> a: enum('yes', 'no')")

@@ -48,7 +48,7 @@ def main() -> None:
 def _report(error: Exception) -> Exit:
     import traceback
 
-    from strop.evaluation.display import inert
+    from strop.display.text import inert
     from strop.runtime.errors import AccessError, CallError, StropError
     from strop.runtime.secrets import redact
 

@@ -18,7 +18,7 @@ def cache(
     as_json: o.Json = False,
 ) -> None:
     """Show what the cache holds, or clear it."""
-    from strop.evaluation.display import facts_as_text
+    from strop.display.text import facts_as_text
     from strop.models.cache import Cache
 
     with closing(Cache()) as store:

@@ -22,8 +22,8 @@ def doctor(as_json: o.Json = False) -> None:
     from importlib.metadata import version
     from importlib.util import find_spec
 
-    from strop.evaluation.display import facts_as_text
-    from strop.models.providers import provider_statuses
+    from strop.display.text import facts_as_text
+    from strop.models.providers.chat import provider_statuses
     from strop.runtime.scope import cache_dir, log_dir
 
     providers = provider_statuses()

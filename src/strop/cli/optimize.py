@@ -12,7 +12,7 @@ from strop.cli import exits
 from strop.cli import options as o
 
 if TYPE_CHECKING:
-    from strop.optimizers.search import Optimizer
+    from strop.search.search import Optimizer
 
 OPTIMIZERS = {
     "gepa": "GEPA",

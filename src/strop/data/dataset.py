@@ -11,8 +11,8 @@ import msgspec
 
 from strop.data.cells import Converter, UnclearCellError, as_text
 from strop.data.columns import fold, match, missing, rename
-from strop.data.grid import Header
-from strop.data.records import Record, Spool, error_at, is_blank
+from strop.data.readers.grid import Header
+from strop.data.readers.records import SourceRow, Spool, error_at, is_blank
 from strop.data.table import load
 from strop.runtime.encoding import digest, salvage
 from strop.runtime.errors import DataError, InputError
@@ -203,7 +203,9 @@ class Dataset:
             yield f"{inputs_key}#{occurrence}"
         self.fingerprint = _digest([self.fingerprint, batch])
 
-    def _convert(self, record: Record) -> tuple[int | str | None, dict[str, Any], dict[str, Any]]:
+    def _convert(
+        self, record: SourceRow
+    ) -> tuple[int | str | None, dict[str, Any], dict[str, Any]]:
         """A record's id, inputs and whole row."""
         cells, layout = record[2], self._table.layout
         row = {name: cells.get(key) for name, key in layout.items()}
@@ -231,7 +233,7 @@ class Dataset:
             raise self._error(record, f"{column} {error}") from None
         return row_id, inputs, row
 
-    def _id(self, record: Record) -> int | str:
+    def _id(self, record: SourceRow) -> int | str:
         cell: Any = record[2].get(self._table.layout[ID])
         if is_blank(cell):
             raise self._error(record, "id is empty. Give every row one, or drop the column.")
@@ -241,7 +243,7 @@ class Dataset:
             return int(cell)
         return str(as_text(cell)).strip()
 
-    def _repeated_id(self, record: Record, row_id: int | str) -> DataError:
+    def _repeated_id(self, record: SourceRow, row_id: int | str) -> DataError:
         row, line, _ = next(r for r in self._table.records() if str(self._id(r)) == str(row_id))
         return self._error(
             record,
@@ -249,7 +251,7 @@ class Dataset:
             "Give each row its own, or rename the column: columns={'id': 'group'}.",
         )
 
-    def _error(self, record: Record, problem: str) -> DataError:
+    def _error(self, record: SourceRow, problem: str) -> DataError:
         return error_at(self.name, record[0], record[1], problem)
 
 

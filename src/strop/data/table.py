@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, TextIO, overload
 
-from strop.data import delimited, json_rows, objects
 from strop.data.columns import rename, repeated
-from strop.data.grid import Header
-from strop.data.records import MAX_COLUMNS, Record, Spool, error_at
+from strop.data.readers import delimited, json_rows, objects
+from strop.data.readers.grid import Header
+from strop.data.readers.records import MAX_COLUMNS, SourceRow, Spool, error_at
 from strop.runtime.errors import DataError, suggest
 
 _DELIMITED = (".csv", ".tsv", ".tab", ".txt")
@@ -33,7 +33,7 @@ class Table:
     name: str
     layout: Mapping[str, str]
     """Each column's name, and the key that the records have for it."""
-    whole: Iterable[Record]
+    whole: Iterable[SourceRow]
     """Every row of the source, also when this table is a part of it."""
     chosen: bytes
     """For each row of `whole`, 1 if it is in this table."""
@@ -46,7 +46,7 @@ class Table:
     def columns(self) -> tuple[str, ...]:
         return tuple(self.layout)
 
-    def records(self) -> Iterator[Record]:
+    def records(self) -> Iterator[SourceRow]:
         return itertools.compress(self.whole, self.chosen)
 
     def whole_column(self, name: str) -> Iterator[Any]:
@@ -65,7 +65,7 @@ class Table:
             tables.append(replace(self, chosen=bytes(chosen)))
         return tables
 
-    def _row(self, record: Record) -> dict[str, Any]:
+    def _row(self, record: SourceRow) -> dict[str, Any]:
         return {name: record[2].get(key) for name, key in self.layout.items()}
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
@@ -136,7 +136,7 @@ def load(
         path = _existing(name)
         suffix = path.suffix.lower()
         if suffix in _WORKBOOKS:
-            from strop.data import excel
+            from strop.data.readers import excel
 
             return _table(name, excel.read(name, path, header, sheet), path)
         if sheet is not None:
@@ -166,11 +166,11 @@ def _existing(name: str) -> Path:
     return path
 
 
-def _table(name: str, records: Iterable[Record], path: Path | None = None) -> Table:
+def _table(name: str, records: Iterable[SourceRow], path: Path | None = None) -> Table:
     keys: dict[str, Any] = {}
     count = 0
 
-    def noted() -> Iterator[Record]:
+    def noted() -> Iterator[SourceRow]:
         nonlocal count
         for record in records:
             count += 1

@@ -1,1 +1,1 @@
-"""The engine, tasks, logs, statistics and comparison."""
+"""`evaluate` and `Task`, their result, and its analyses."""

@@ -7,7 +7,6 @@ from dataclasses import astuple, dataclass, fields
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
-from strop.evaluation.records import Sample
 from strop.evaluation.rows import (
     answer_of,
     check_column,
@@ -17,14 +16,15 @@ from strop.evaluation.rows import (
     scores_of,
     take,
 )
-from strop.evaluation.statistics import Interval, interval
+from strop.log.records import Sample
 from strop.runtime.encoding import to_text
 from strop.runtime.errors import ConfigError
+from strop.stats.intervals import Interval, interval
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from strop.evaluation.evaluation import Evaluation
+    from strop.evaluation.result import Evaluation
 
 
 @dataclass(frozen=True)

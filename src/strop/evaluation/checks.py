@@ -5,15 +5,15 @@ import math
 from abc import abstractmethod
 from typing import TYPE_CHECKING, Literal
 
+from strop.display.report import Report, Reported, TableSection
+from strop.display.text import number
 from strop.evaluation import summary
-from strop.evaluation.display import number
-from strop.evaluation.records import Sample
-from strop.evaluation.report import Report, Reported, Table
 from strop.evaluation.rows import answer_of, pick, scores_of, shown, target_columns
+from strop.log.records import Sample
 from strop.runtime.errors import StropError
 
 if TYPE_CHECKING:
-    from strop.evaluation.evaluation import Evaluation
+    from strop.evaluation.result import Evaluation
 
 Gate = Literal["worse", "not-better"]
 CANNOT_TELL = "The runs cannot be judged as they are."
@@ -74,7 +74,7 @@ def shortfall(evaluation: "Evaluation") -> str:
     return Report(summary.title(evaluation), summary.facts(evaluation), tables).text()
 
 
-def _worst(evaluation: "Evaluation", most: int = 10) -> Table:
+def _worst(evaluation: "Evaluation", most: int = 10) -> TableSection:
     """The worst samples, leaving out any as good as the best unless all of them are."""
     scores, log = scores_of(evaluation), evaluation.log
     sign = 1 if scores.higher_is_better else -1
@@ -93,4 +93,4 @@ def _worst(evaluation: "Evaluation", most: int = 10) -> Table:
                 f"{counted[n]:.3g}",
             ]
         )
-    return Table("Worst samples", ["id", "inputs", "target", "output", "score"], rows)
+    return TableSection("Worst samples", ["id", "inputs", "target", "output", "score"], rows)

@@ -4,10 +4,10 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from strop.evaluation.display import number
-from strop.evaluation.records import Sample
-from strop.evaluation.report import Report, Reported, Table
+from strop.display.report import Report, Reported, TableSection
+from strop.display.text import number
 from strop.evaluation.rows import target_columns
+from strop.log.records import Sample
 from strop.runtime.encoding import to_text
 from strop.runtime.errors import ConfigError, DataError
 from strop.scoring.columns import need_column
@@ -17,7 +17,7 @@ from strop.signatures.field import TARGET, answer_names
 if TYPE_CHECKING:
     import pandas as pd
 
-    from strop.evaluation.evaluation import Evaluation
+    from strop.evaluation.result import Evaluation
 
 FAILED = "(failed)"
 _STRAY_LABELS = 50  # a target column with more holds something other than labels
@@ -61,7 +61,7 @@ class Confusion(Reported):
             for label, row in self.counts.items()
         ]
         header = ["target", *self.counts, FAILED, "precision", "recall"]
-        table = Table("Targets down, answers across", header, rows, quoted=[0])
+        table = TableSection("Targets down, answers across", header, rows, quoted=[0])
         return Report(f"Confusion of {self.output}", sections=[table])
 
     def _shares(self, totals: dict[str, int]) -> dict[str, float | None]:

@@ -6,8 +6,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from strop.data.dataset import Dataset
-from strop.evaluation.display import facts_as_text
-from strop.evaluation.plan import Plan
+from strop.display.text import facts_as_text
+from strop.engine.plan import Plan
 from strop.evaluation.summary import usage_as_data
 from strop.models.protocol import Model
 from strop.programs.predictor import Predictor

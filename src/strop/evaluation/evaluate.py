@@ -3,18 +3,20 @@
 import warnings
 from typing import TYPE_CHECKING, Any, Unpack
 
-from strop.evaluation.evaluation import Evaluation
-from strop.evaluation.plan import Metrics
-from strop.evaluation.run import Options, Run
+from strop.engine.plan import Metrics
+from strop.evaluation.result import Evaluation
+from strop.evaluation.run import EvaluateOptions, Run
 from strop.programs.module import Module
-from strop.runtime.bridge import call_user, run_sync
+from strop.runtime.concurrency.bridge import call_user, run_sync
 from strop.runtime.errors import MetricError
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-def evaluate(program: Module, data: Any, metric: Metrics, **options: Unpack[Options]) -> Evaluation:
+def evaluate(
+    program: Module, data: Any, metric: Metrics, **options: Unpack[EvaluateOptions]
+) -> Evaluation:
     """Run a program on every row, score the answers, and log both.
 
     >>> result = evaluate(triage, "tickets.csv", detect_match(), epochs=3, llm=llm)
@@ -24,7 +26,7 @@ def evaluate(program: Module, data: Any, metric: Metrics, **options: Unpack[Opti
 
 
 async def aevaluate(
-    program: Module, data: Any, metric: Metrics, **options: Unpack[Options]
+    program: Module, data: Any, metric: Metrics, **options: Unpack[EvaluateOptions]
 ) -> Evaluation:
     """`evaluate`, on the caller's event loop."""
     if metric is None or metric == {}:
@@ -32,7 +34,7 @@ async def aevaluate(
     return await Run(program, data, metric, options).solve()
 
 
-def run_dataset(program: Module, data: Any, **options: Unpack[Options]) -> "pd.DataFrame":
+def run_dataset(program: Module, data: Any, **options: Unpack[EvaluateOptions]) -> "pd.DataFrame":
     """Run a program on every row, and give the rows with their `result` or `error`.
 
     >>> run_dataset(triage, "inbox.csv", llm=llm)[["ticket", "result"]]
@@ -40,7 +42,9 @@ def run_dataset(program: Module, data: Any, **options: Unpack[Options]) -> "pd.D
     return run_sync(arun_dataset(program, data, **options))
 
 
-async def arun_dataset(program: Module, data: Any, **options: Unpack[Options]) -> "pd.DataFrame":
+async def arun_dataset(
+    program: Module, data: Any, **options: Unpack[EvaluateOptions]
+) -> "pd.DataFrame":
     """`run_dataset`, on the caller's event loop."""
     evaluation = await Run(program, data, None, options).solve()
     if reason := evaluation.stop_reason:

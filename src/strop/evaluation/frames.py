@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from strop.evaluation.records import Mark, Sample
-from strop.evaluation.tally import Scores
+from strop.log.records import Mark, Sample
+from strop.log.tally import Scores
 from strop.runtime.grades import GRADES, grade_of
 from strop.runtime.usage import Usage
 
 if TYPE_CHECKING:
-    from strop.evaluation.evaluation import Evaluation
+    from strop.evaluation.result import Evaluation
 
 _TOKENS = ("input_tokens", "output_tokens", "cached_input_tokens", "reasoning_tokens")
 _GRADE = pd.CategoricalDtype(list(GRADES), ordered=True)

@@ -6,14 +6,14 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
-from strop.evaluation.records import MetricInfo, Sample
-from strop.evaluation.tally import Scores
+from strop.log.records import MetricInfo, Sample
+from strop.log.tally import Scores
 from strop.runtime.encoding import to_text
 from strop.runtime.errors import ConfigError, DataError, suggest
 from strop.signatures.field import TARGET, answer_names
 
 if TYPE_CHECKING:
-    from strop.evaluation.evaluation import Evaluation
+    from strop.evaluation.result import Evaluation
 
 
 def scores_of(evaluation: "Evaluation") -> Scores:

@@ -11,28 +11,28 @@ from typing import Any, TypedDict
 from msgspec.structs import replace
 
 from strop.data.dataset import Dataset
-from strop.evaluation.concurrency import Concurrency
-from strop.evaluation.engine import Engine
+from strop.display.progress import RowCounter, showing
+from strop.engine.concurrency import Concurrency
+from strop.engine.engine import Engine
+from strop.engine.job import Job
+from strop.engine.plan import Metrics, Plan, prepare
 from strop.evaluation.estimate import Estimate, estimate
-from strop.evaluation.evaluation import Evaluation
-from strop.evaluation.job import Job
-from strop.evaluation.log import Log
-from strop.evaluation.log_writer import LogWriter, new_path, now, open_to_append
-from strop.evaluation.plan import Metrics, Plan, prepare
-from strop.evaluation.progress import RowCounter, showing
-from strop.evaluation.records import Start, TracedSample
-from strop.evaluation.resume import (
+from strop.evaluation.result import Evaluation
+from strop.log.reader import Log
+from strop.log.records import Start, TracedSample
+from strop.log.resume import (
     Resume,
     check_same_rows,
     check_same_run,
     log_to_resume,
     was_let_down,
 )
+from strop.log.writer import LogWriter, new_path, now, open_to_append
 from strop.models.protocol import Model
 from strop.programs.arguments import check_count
 from strop.programs.module import Module
-from strop.runtime.bridge import call_user
 from strop.runtime.budget import Budget, Meter
+from strop.runtime.concurrency.bridge import call_user
 from strop.runtime.encoding import salvage
 from strop.runtime.errors import BudgetError, ConfigError, Failure, StropError, suggest
 from strop.runtime.scope import log_dir
@@ -40,7 +40,7 @@ from strop.runtime.usage import NO_USAGE
 from strop.signatures.restoring import restore
 
 
-class Options(TypedDict, total=False):
+class EvaluateOptions(TypedDict, total=False):
     """What `evaluate`, `run_dataset` and `Task` all take."""
 
     llm: Model | str | None
@@ -65,7 +65,7 @@ class Options(TypedDict, total=False):
 
 
 def check_options(
-    options: Mapping[str, Any], kind: type = Options, lacks: str = "There is no option"
+    options: Mapping[str, Any], kind: type = EvaluateOptions, lacks: str = "There is no option"
 ) -> None:
     """Check the names against the TypedDict `kind`, and the values that every run shares."""
     known = list(kind.__annotations__)
@@ -87,7 +87,7 @@ class Run:
         program: Module,
         data: Any,
         metrics: Metrics | None,
-        options: Options,
+        options: EvaluateOptions,
         *,
         whole: bool = True,
     ) -> None:

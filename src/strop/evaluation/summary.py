@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING, Any
 
-from strop.evaluation.display import number, one_line
+from strop.display.text import number, one_line
 from strop.runtime.encoding import plain
 from strop.runtime.usage import Usage
 
 if TYPE_CHECKING:
-    from strop.evaluation.evaluation import Evaluation
+    from strop.evaluation.result import Evaluation
 
 
 def title(evaluation: "Evaluation") -> str:

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Unpack
 
+from strop.engine.plan import Metrics
 from strop.evaluation.estimate import Estimate
-from strop.evaluation.evaluation import Evaluation
-from strop.evaluation.plan import Metrics
-from strop.evaluation.run import Options, Run, check_options
+from strop.evaluation.result import Evaluation
+from strop.evaluation.run import EvaluateOptions, Run, check_options
 from strop.programs.module import Module
-from strop.runtime.bridge import run_sync
+from strop.runtime.concurrency.bridge import run_sync
 from strop.runtime.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -30,11 +30,15 @@ class Task:
     """
 
     def __init__(
-        self, program: Module, data: Any, scorer: Metrics | None = None, **options: Unpack[Options]
+        self,
+        program: Module,
+        data: Any,
+        scorer: Metrics | None = None,
+        **options: Unpack[EvaluateOptions],
     ) -> None:
         check_options(options)
         if scorer is None:
-            from strop.scoring.judge import model_graded_qa
+            from strop.scoring.judges.graded import model_graded_qa
 
             scorer = model_graded_qa()
         self.program = program
@@ -45,31 +49,35 @@ class Task:
         """The latest result, also of a run that was interrupted."""
         self._solved: Run | None = None
 
-    def eval(self, **options: Unpack[Options]) -> Evaluation:
+    def eval(self, **options: Unpack[EvaluateOptions]) -> Evaluation:
         """Solve and score every row."""
         return run_sync(self.aeval(**options))
 
-    def solve(self, **options: Unpack[Options]) -> Evaluation:
+    def solve(self, **options: Unpack[EvaluateOptions]) -> Evaluation:
         """Get the answers, and leave them unscored."""
         return run_sync(self.asolve(**options))
 
-    def score(self, scorer: Metrics | None = None, **options: Unpack[Options]) -> Evaluation:
+    def score(
+        self, scorer: Metrics | None = None, **options: Unpack[EvaluateOptions]
+    ) -> Evaluation:
         """Grade the stored answers, with the task's scorer or another, in a new log."""
         return run_sync(self.ascore(scorer, **options))
 
-    def estimate(self, **options: Unpack[Options]) -> Estimate:
+    def estimate(self, **options: Unpack[EvaluateOptions]) -> Estimate:
         """Check the data, and say roughly what `eval` would use. It calls no model."""
         return run_sync(
             Run(self.program, self.data, self.scorer, self.options | options).estimate()
         )
 
-    async def aeval(self, **options: Unpack[Options]) -> Evaluation:
+    async def aeval(self, **options: Unpack[EvaluateOptions]) -> Evaluation:
         return await self._solve(self.scorer, options)
 
-    async def asolve(self, **options: Unpack[Options]) -> Evaluation:
+    async def asolve(self, **options: Unpack[EvaluateOptions]) -> Evaluation:
         return await self._solve(None, options)
 
-    async def ascore(self, scorer: Metrics | None = None, **options: Unpack[Options]) -> Evaluation:
+    async def ascore(
+        self, scorer: Metrics | None = None, **options: Unpack[EvaluateOptions]
+    ) -> Evaluation:
         if not (solved := self._solved):
             raise ConfigError(_NO_ANSWERS)
         kept: Any = {name: value for name, value in solved.options.items() if name in _KEPT}
@@ -88,7 +96,7 @@ class Task:
         """Calls, tokens and cost of the latest result, for the solver and the judge apart."""
         return self._latest().get_cost()
 
-    async def _solve(self, scorer: Metrics | None, options: Options) -> Evaluation:
+    async def _solve(self, scorer: Metrics | None, options: EvaluateOptions) -> Evaluation:
         run = Run(self.program, self.data, scorer, self.options | options, whole=scorer is not None)
         try:
             return await run.solve()

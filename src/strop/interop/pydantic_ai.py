@@ -6,13 +6,13 @@ from typing import Any
 
 import msgspec
 
-from strop.models import schemas
-from strop.models.background import Once, in_thread
-from strop.models.endpoints import public, remember_key
-from strop.models.faults import Rejection
+from strop.models.local.background import Once, in_thread
 from strop.models.prices import Price, given_price, list_price
 from strop.models.protocol import Finish, Model, OnText, Profile, Reply, Request
-from strop.models.providers import checked_settings
+from strop.models.providers.chat import checked_settings
+from strop.models.providers.endpoints import public, remember_key
+from strop.models.providers.faults import Rejection
+from strop.models.wire import schemas
 from strop.models.wire.base import FILTERED, answered, cut_off, listed, named_limit, no_answer
 from strop.runtime.encoding import digest
 from strop.runtime.errors import (

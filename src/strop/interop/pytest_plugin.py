@@ -18,7 +18,7 @@ def pytest_runtest_makereport(
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
     failure = call.excinfo
-    if failure and failure.type is AssertionError and "strop.evaluation.evaluation" in sys.modules:
+    if failure and failure.type is AssertionError and "strop.evaluation.result" in sys.modules:
         with suppress(Exception):  # a log that is gone must not end the user's test session
             for text in _accounts(list(_operands(failure))):
                 report.longrepr.addsection("strop", text)  # type: ignore[union-attr]
@@ -35,9 +35,9 @@ def _operands(failure: pytest.ExceptionInfo[BaseException]) -> Iterator[Any]:
 
 
 def _accounts(values: list[Any]) -> list[str]:
+    from strop.display.report import Reported
     from strop.evaluation.checks import shortfall
-    from strop.evaluation.evaluation import Evaluation
-    from strop.evaluation.report import Reported
+    from strop.evaluation.result import Evaluation
 
     distinct = {id(value): value for value in values}.values()
     reports = [str(value) for value in distinct if isinstance(value, Reported)]

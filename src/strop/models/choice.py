@@ -46,7 +46,7 @@ def configure(
 def as_model(llm: Model | str) -> Model:
     """The model that an `llm=` argument means."""
     if isinstance(llm, str):
-        from strop.models.providers import chat
+        from strop.models.providers.chat import chat
 
         return chat(llm)
     if not isinstance(llm, Model):

@@ -12,8 +12,9 @@ from strop.models.choice import NO_MODEL, ambient_model
 from strop.models.limiter import Limiter, limiter_for
 from strop.models.protocol import Model, Profile, Reply, Request
 from strop.models.retry import Retries
-from strop.runtime.bridge import wake
 from strop.runtime.budget import Meter
+from strop.runtime.concurrency.bridge import wake
+from strop.runtime.concurrency.semaphore import Semaphore
 from strop.runtime.encoding import digest
 from strop.runtime.errors import (
     ConfigError,
@@ -22,7 +23,6 @@ from strop.runtime.errors import (
     TimedOutError,
     TruncatedError,
 )
-from strop.runtime.gate import Gate
 from strop.runtime.messages import Message, Prompt
 from strop.runtime.scope import current
 from strop.runtime.trace import Recorder, span
@@ -62,7 +62,7 @@ class Client:
         llm: Model | None = None,
         cache: Cache | None = None,
         meter: Meter | None = None,
-        gate: Gate | None = None,
+        gate: Semaphore | None = None,
     ) -> None:
         self.llm = llm
         self.cache = cache

@@ -3,7 +3,7 @@
 import os
 
 from strop.models.protocol import Profile
-from strop.runtime.gate import Gate
+from strop.runtime.concurrency.semaphore import Semaphore
 
 MAX_LIMIT = 256
 
@@ -13,7 +13,7 @@ _REJECTED = 0.15  # a lower share of 429s does not depend on our load
 _PATIENCE = 6  # windows to stay just under a limit that was refused, before trying it again
 
 
-class Limiter(Gate):
+class Limiter(Semaphore):
     """A gate that widens while the server keeps up, and narrows on 429s or queueing.
 
     It judges a window of replies at a time, about one for each slot. Each cut starts a new

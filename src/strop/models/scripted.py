@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from strop.models.protocol import OnText, Profile, Reply, Request
-from strop.runtime.bridge import call_user
+from strop.runtime.concurrency.bridge import call_user
 from strop.runtime.encoding import to_json, to_text
 from strop.runtime.errors import ConfigError
 from strop.runtime.messages import Message, ToolCall

@@ -1,1 +1,1 @@
-"""Search strategies over one shared way of scoring candidates."""
+"""One file or folder for each optimizer."""

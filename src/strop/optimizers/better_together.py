@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 
 from strop.models.protocol import Model
-from strop.optimizers.gepa import GEPA
-from strop.optimizers.race import race
+from strop.optimizers.gepa.evolution import GEPA
 from strop.optimizers.random_search import BootstrapFewShotWithRandomSearch
-from strop.optimizers.search import Optimizer, Outline, Search
-from strop.optimizers.sets import Needs, Sets
-from strop.optimizers.trial import Trial
 from strop.programs.module import Module
 from strop.runtime.errors import ConfigError
+from strop.search.race import race
+from strop.search.search import Optimizer, Outline, Search
+from strop.search.splits import Needs, Sets
+from strop.search.trial import Trial
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from strop.models.choice import as_model
 from strop.models.protocol import Model
-from strop.optimizers.demos import Pool, Teacher, check_teacher, rows_to_try, with_demos
-from strop.optimizers.search import Optimizer, Outline, Search
-from strop.optimizers.sets import Needs, Sets
-from strop.optimizers.trial import Trial
 from strop.programs.arguments import check_count
 from strop.programs.module import Module
 from strop.runtime.errors import ConfigError
+from strop.search.proposing.demos import Pool, Teacher, check_teacher, rows_to_try, with_demos
+from strop.search.search import Optimizer, Outline, Search
+from strop.search.splits import Needs, Sets
+from strop.search.trial import Trial
 
 RUNS_EACH = 4
 """Passing runs in a pool for each place in a set of demos, so that the sets drawn differ."""

@@ -4,15 +4,15 @@ from dataclasses import dataclass
 
 from strop.models.protocol import Model
 from strop.optimizers.bootstrap import check_tunable
-from strop.optimizers.proposals import angles, describe, propose, usable, with_instructions
-from strop.optimizers.race import race, race_steps
-from strop.optimizers.search import Optimizer, Outline, Search
-from strop.optimizers.sets import Needs, Sets
-from strop.optimizers.trial import Trial
 from strop.programs.arguments import check_count
 from strop.programs.module import Module
 from strop.programs.predictor import module
 from strop.programs.prompt import fenced
+from strop.search.proposing.instructions import angles, describe, propose, usable, with_instructions
+from strop.search.race import race, race_steps
+from strop.search.search import Optimizer, Outline, Search
+from strop.search.splits import Needs, Sets
+from strop.search.trial import Trial
 
 _ATTEMPTS_SHOWN = 8
 

@@ -6,21 +6,21 @@ from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar, Unpack
 
-from strop.evaluation.plan import Metrics
+from strop.engine.plan import Metrics
 from strop.models.choice import ambient_model, as_model
 from strop.models.protocol import Model
-from strop.models.providers import checked_settings
-from strop.optimizers import race as racing
-from strop.optimizers.compilation import Options
-from strop.optimizers.compile import acompile, compile
-from strop.optimizers.search import Optimizer, Outline, Search
-from strop.optimizers.sets import Needs, Sets
-from strop.optimizers.trial import Trial
+from strop.models.providers.chat import checked_settings
 from strop.programs.module import Module
 from strop.programs.predictor import Predictor
 from strop.programs.tree import fields_of, join
 from strop.runtime.errors import ConfigError, suggest
 from strop.scoring.custom import metric_custom
+from strop.search import race as racing
+from strop.search.compilation import CompileOptions
+from strop.search.compile import acompile, compile
+from strop.search.search import Optimizer, Outline, Search
+from strop.search.splits import Needs, Sets
+from strop.search.trial import Trial
 
 M = TypeVar("M", bound=Module)
 Grid = Mapping[str, Iterable[Any]]
@@ -42,7 +42,7 @@ def optimize_grid(
     objective: Objective | None = None,
     race: bool = True,
     seed: int = 0,
-    **options: Unpack[Options],
+    **options: Unpack[CompileOptions],
 ) -> M:
     """The program with the grid's best combination. `optimization_result` has the table of trials.
 
@@ -67,7 +67,7 @@ async def aoptimize_grid(
     objective: Objective | None = None,
     race: bool = True,
     seed: int = 0,
-    **options: Unpack[Options],
+    **options: Unpack[CompileOptions],
 ) -> M:
     """`optimize_grid`, on the caller's event loop."""
     search = GridSearch.of(grid, race, seed)
@@ -96,7 +96,7 @@ class GridSearch(Optimizer):
     def models(self) -> list[Model | str | None]:
         return [model for key in self.grid if _names_model(key) for model in self.grid[key]]
 
-    def runnable(self, program: M, options: Options) -> M:
+    def runnable(self, program: M, options: CompileOptions) -> M:
         """The original to compare with. Where it has no model, it gets the grid's first."""
         if not isinstance(program, Module) or options.get("llm") or ambient_model():
             return program

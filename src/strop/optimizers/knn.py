@@ -4,13 +4,10 @@ import os
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeVar, cast
 
-from strop.models.embeddings import Embedder, embedder
+from strop.models.embeddings.embedder import Embedder, embedder
+from strop.models.embeddings.vectors import EmbeddingModel
 from strop.models.protocol import Model
-from strop.models.vectors import EmbeddingModel
 from strop.optimizers.labeled import LabeledFewShot
-from strop.optimizers.search import Optimizer, Outline, Search
-from strop.optimizers.sets import Needs, Sets
-from strop.optimizers.trial import Trial
 from strop.programs.arguments import check_count
 from strop.programs.module import Module
 from strop.programs.neighbours import Neighbours, Vectorizer
@@ -18,6 +15,9 @@ from strop.programs.predictor import Predictor
 from strop.programs.saving import load
 from strop.programs.tree import join
 from strop.runtime.errors import ConfigError
+from strop.search.search import Optimizer, Outline, Search
+from strop.search.splits import Needs, Sets
+from strop.search.trial import Trial
 
 M = TypeVar("M", bound=Module)
 

@@ -2,14 +2,14 @@
 
 from dataclasses import KW_ONLY, dataclass
 
-from strop.optimizers.cases import Labels
-from strop.optimizers.search import Optimizer, Outline, Search
-from strop.optimizers.sets import Needs, Sets
-from strop.optimizers.trial import Trial
 from strop.programs.arguments import check_count
 from strop.programs.module import Module
 from strop.programs.tree import join
 from strop.runtime.errors import DataError
+from strop.search.cases import Labels
+from strop.search.search import Optimizer, Outline, Search
+from strop.search.splits import Needs, Sets
+from strop.search.trial import Trial
 
 
 @dataclass(frozen=True)

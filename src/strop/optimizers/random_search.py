@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 
 from strop.optimizers.bootstrap import FOR_TEACHER, RUNS_EACH, Bootstrapping
-from strop.optimizers.demos import rows_to_try, with_demos
-from strop.optimizers.race import race, race_steps
-from strop.optimizers.search import Outline, Search
-from strop.optimizers.sets import Sets
-from strop.optimizers.trial import Trial
 from strop.programs.arguments import check_count
 from strop.programs.module import Module
+from strop.search.proposing.demos import rows_to_try, with_demos
+from strop.search.race import race, race_steps
+from strop.search.search import Outline, Search
+from strop.search.splits import Sets
+from strop.search.trial import Trial
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,21 +6,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from strop.evaluation.records import TracedSample
+from strop.log.records import TracedSample
 from strop.models.protocol import Model
 from strop.optimizers.bootstrap import check_tunable
-from strop.optimizers.cases import Case
-from strop.optimizers.demos import DemoSet, calls_in, pass_mark, with_demos
-from strop.optimizers.proposals import propose, usable, with_instructions
-from strop.optimizers.race import race, race_steps
-from strop.optimizers.reflection import describe_run, describe_step
-from strop.optimizers.search import Optimizer, Outline, Search
-from strop.optimizers.sets import Sets
-from strop.optimizers.trial import Trial
 from strop.programs.arguments import check_count
 from strop.programs.module import Module
 from strop.programs.predictor import Predictor, module
 from strop.programs.prompt import fenced
+from strop.search.cases import Case
+from strop.search.proposing.demos import DemoSet, calls_in, pass_mark, with_demos
+from strop.search.proposing.instructions import propose, usable, with_instructions
+from strop.search.proposing.reflection import describe_run, describe_step
+from strop.search.race import race, race_steps
+from strop.search.search import Optimizer, Outline, Search
+from strop.search.splits import Sets
+from strop.search.trial import Trial
 
 _SURVIVORS = 2  # the best of a step, which run again in the next
 _SOFTNESS = 0.2  # of the softmax that picks parents, as a share of the range of their merits

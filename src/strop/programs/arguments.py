@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from strop.programs.module import Module
-from strop.runtime.bridge import call_user
+from strop.runtime.concurrency.bridge import call_user
 from strop.runtime.errors import ConfigError
 
 

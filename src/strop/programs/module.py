@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, cast, dataclass_
 from typing_extensions import TypeVar
 
 from strop.programs import tree
-from strop.runtime.bridge import call_user, run_sync
+from strop.runtime.concurrency.bridge import call_user, run_sync
 from strop.runtime.errors import ConfigError
 from strop.runtime.scope import current
 from strop.runtime.trace import span

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 
 import msgspec
 
-from strop.runtime.bridge import call_user
+from strop.runtime.concurrency.bridge import call_user
 from strop.runtime.encoding import plain, to_text
 from strop.runtime.errors import ConfigError
 from strop.runtime.scope import current
@@ -18,7 +18,7 @@ from strop.signatures.record import Record
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from strop.models.embeddings import Embedder
+    from strop.models.embeddings.embedder import Embedder
 
 Vectorizer: TypeAlias = "Embedder | Callable[[list[str]], Any]"
 """An embedder, or a function, sync or async, from a list of texts to a vector for each."""
@@ -37,7 +37,7 @@ class SavedNeighbours(msgspec.Struct, frozen=True):
 
     def vectorizer_from(self, given: "Vectorizer | None") -> Vectorizer:
         """The vectorizer to load with, which must be the kind that the neighbours were saved by."""
-        from strop.models.embeddings import embedder
+        from strop.models.embeddings.embedder import embedder
 
         if given is None and self.embedder and self.by_name:
             return embedder(self.embedder, **self.settings)
@@ -93,7 +93,7 @@ class Neighbours:
         return vectors
 
     def saved(self) -> SavedNeighbours:
-        from strop.models.embeddings import embedder
+        from strop.models.embeddings.embedder import embedder
 
         name, settings = _described(self.vectorizer)
         # One with an address of its own must never be made again as the provider's.
@@ -114,7 +114,7 @@ class Neighbours:
 
     @cached_property
     def _model(self) -> Any:
-        from strop.models.vectors import EmbeddingModel
+        from strop.models.embeddings.vectors import EmbeddingModel
 
         return None if callable(self.vectorizer) else EmbeddingModel(self.vectorizer)
 

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from strop.programs.module import Module
-from strop.runtime.bridge import call_user, run_sync
+from strop.runtime.concurrency.bridge import call_user, run_sync
 from strop.runtime.errors import ConfigError
 from strop.runtime.trace import gather
 

@@ -19,7 +19,7 @@ from strop.programs.prompt import (
     row_turns,
     system_turn,
 )
-from strop.runtime.bridge import run_sync
+from strop.runtime.concurrency.bridge import run_sync
 from strop.runtime.errors import ConfigError, InvalidOutputError, suggest
 from strop.runtime.messages import Message, Prompt
 from strop.runtime.scope import current

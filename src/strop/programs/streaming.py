@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from pydantic_core import from_json
 
 from strop.programs.module import Module
-from strop.runtime.bridge import run_sync
+from strop.runtime.concurrency.bridge import run_sync
 from strop.runtime.scope import SCOPE, current
 from strop.runtime.trace import Event, Recorder, Trace
 from strop.runtime.tracing import trace_of

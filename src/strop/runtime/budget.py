@@ -7,7 +7,7 @@ import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from strop.runtime.bridge import wake
+from strop.runtime.concurrency.bridge import wake
 from strop.runtime.errors import BudgetError, ConfigError
 from strop.runtime.usage import NO_USAGE, Usage
 

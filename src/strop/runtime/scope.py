@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 if TYPE_CHECKING:
-    from strop.runtime.bridge import Host, Visit
+    from strop.runtime.concurrency.bridge import Host, Visit
     from strop.runtime.trace import Branch, Event, Listener, Recorder
 
 

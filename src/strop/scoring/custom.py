@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from strop.models.protocol import Model
-from strop.runtime.bridge import call_user, run_sync
+from strop.runtime.concurrency.bridge import call_user, run_sync
 from strop.runtime.errors import MetricError
 from strop.runtime.fingerprint import fingerprint, name_of
 from strop.runtime.trace import Trace

@@ -9,7 +9,7 @@ from decimal import Decimal
 from typing import Any
 
 from strop.models.protocol import Model
-from strop.runtime.bridge import run_sync
+from strop.runtime.concurrency.bridge import run_sync
 from strop.runtime.errors import MetricError
 from strop.runtime.grades import GRADES, Grade, grade_of
 from strop.runtime.trace import Trace

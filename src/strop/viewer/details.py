@@ -7,9 +7,9 @@ from typing import Any
 import msgspec
 from msgspec.structs import asdict
 
-from strop.evaluation.log import Log
-from strop.evaluation.records import MetricInfo, TracedSample
 from strop.evaluation.summary import usage_as_data
+from strop.log.reader import Log
+from strop.log.records import MetricInfo, TracedSample
 from strop.runtime.encoding import to_json, to_text
 from strop.runtime.messages import Attachment, Message
 from strop.runtime.trace import Event

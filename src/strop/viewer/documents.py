@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from strop.evaluation.comparison import compare
-from strop.evaluation.display import inert
+from strop.comparison.comparison import compare
+from strop.display.text import inert
 from strop.evaluation.rows import shown
-from strop.optimizers.record import SUFFIX, SearchRecord, read_search
 from strop.runtime.encoding import to_json
 from strop.runtime.errors import StorageError, StropError
+from strop.search.record import SUFFIX, SearchRecord, read_search
 from strop.viewer import details, searches, table
 from strop.viewer.folder import newest_first
 from strop.viewer.follower import Follower

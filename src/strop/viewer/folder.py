@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from strop.evaluation.display import inert
-from strop.optimizers.record import SUFFIX
+from strop.display.text import inert
 from strop.runtime.errors import StorageError
+from strop.search.record import SUFFIX
 
 
 def files_in(folder: Path) -> dict[str, Path]:

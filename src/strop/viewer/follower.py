@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from strop.evaluation.confusion import FAILED, Labelling
-from strop.evaluation.evaluation import Evaluation
-from strop.evaluation.log import MISSING, Log, read_start
-from strop.evaluation.records import Sample
+from strop.evaluation.result import Evaluation
 from strop.evaluation.summary import usage_as_data
-from strop.evaluation.tally import Tally
+from strop.log.reader import MISSING, Log, read_start
+from strop.log.records import Sample
+from strop.log.tally import Tally
 from strop.runtime.encoding import digest
 from strop.runtime.errors import DataError, StropError
 

@@ -4,11 +4,11 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from strop.evaluation.state_diff import diff_states
+from strop.comparison.diff import diff_states
 from strop.evaluation.summary import usage_as_data
-from strop.optimizers.record import SearchRecord
-from strop.optimizers.result import OptimizationResult
 from strop.runtime.errors import StorageError
+from strop.search.record import SearchRecord
+from strop.search.result import OptimizationResult
 
 
 def heading(record: SearchRecord) -> dict[str, Any]:

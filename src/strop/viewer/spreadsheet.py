@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from strop.evaluation.evaluation import Evaluation
+from strop.evaluation.result import Evaluation
 from strop.runtime.encoding import to_text
 from strop.runtime.files import write_whole
 

@@ -9,11 +9,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from strop.evaluation.log import read_start
-from strop.optimizers.record import SUFFIX
+from strop.log.reader import read_start
 from strop.runtime.encoding import to_json
 from strop.runtime.errors import StorageError
 from strop.runtime.files import write_whole
+from strop.search.record import SUFFIX
 from strop.viewer.details import GROUP
 from strop.viewer.documents import Documents
 from strop.viewer.folder import files_of

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from pathlib import PurePath
 from typing import Any
 
-from strop.evaluation.evaluation import Evaluation
-from strop.evaluation.log import Log
-from strop.evaluation.records import Mark, MetricInfo, Start
+from strop.evaluation.result import Evaluation
 from strop.evaluation.rows import target_columns
+from strop.log.reader import Log
+from strop.log.records import Mark, MetricInfo, Start
 from strop.runtime.encoding import to_text
 from strop.runtime.grades import grade_of
 from strop.signatures.field import answer_names

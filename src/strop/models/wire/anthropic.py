@@ -6,9 +6,8 @@ from typing import ClassVar
 
 import msgspec
 
-from strop.models import schemas
 from strop.models.protocol import Finish, OnText, Reply
-from strop.models.schemas import Json
+from strop.models.wire import schemas
 from strop.models.wire.base import (
     BLANK,
     CONTEXT_WINDOW,
@@ -27,6 +26,7 @@ from strop.models.wire.base import (
     no_answer,
     split_system,
 )
+from strop.models.wire.schemas import Json
 from strop.runtime.messages import Attachment, Message, Prompt, ToolCall
 from strop.runtime.usage import Usage
 

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import msgspec
 
 from strop.models.protocol import OnText, Reply
-from strop.models.schemas import Dialect, Json
+from strop.models.wire.schemas import Dialect, Json
 from strop.runtime.errors import ProviderError
 from strop.runtime.messages import Attachment, Message, Prompt, ToolCall, ToolSpec
 from strop.runtime.usage import Usage

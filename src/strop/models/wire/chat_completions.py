@@ -5,9 +5,8 @@ from typing import Any, ClassVar
 
 import msgspec
 
-from strop.models import schemas
 from strop.models.protocol import Finish, OnText, Reply
-from strop.models.schemas import Json
+from strop.models.wire import schemas
 from strop.models.wire.base import (
     CONTEXT_WINDOW,
     FILTERED,
@@ -22,6 +21,7 @@ from strop.models.wire.base import (
     nest,
     no_answer,
 )
+from strop.models.wire.schemas import Json
 from strop.runtime.messages import Attachment, Message, Prompt, ToolCall
 from strop.runtime.usage import Usage
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import msgspec
 
-from strop.models.schemas import Json
 from strop.models.wire.base import ReportedError, count, no_answer
 from strop.models.wire.gemini import camel, resource
+from strop.models.wire.schemas import Json
 from strop.runtime.usage import Usage
 
 

@@ -4,9 +4,8 @@ import re
 from collections.abc import AsyncIterator, Iterable
 from typing import ClassVar
 
-from strop.models import schemas
 from strop.models.protocol import Finish, OnText, Reply
-from strop.models.schemas import Json
+from strop.models.wire import schemas
 from strop.models.wire.base import (
     BLANK,
     ReportedError,
@@ -22,6 +21,7 @@ from strop.models.wire.base import (
     no_answer,
     split_system,
 )
+from strop.models.wire.schemas import Json
 from strop.runtime.messages import Message, Prompt, ToolCall
 from strop.runtime.usage import Usage
 

@@ -3,9 +3,8 @@
 from collections.abc import AsyncIterator, Iterable, Mapping
 from typing import Any, ClassVar
 
-from strop.models import schemas
 from strop.models.protocol import OnText, Reply
-from strop.models.schemas import Json
+from strop.models.wire import schemas
 from strop.models.wire.base import (
     ReportedError,
     Wire,
@@ -20,6 +19,7 @@ from strop.models.wire.base import (
     listed,
     no_answer,
 )
+from strop.models.wire.schemas import Json
 from strop.runtime.errors import AccessError
 from strop.runtime.messages import Message, Prompt, ToolCall
 from strop.runtime.usage import Usage

@@ -3,9 +3,8 @@
 from collections.abc import AsyncIterator, Iterable
 from typing import ClassVar
 
-from strop.models import schemas
 from strop.models.protocol import Finish, OnText, Reply
-from strop.models.schemas import Json
+from strop.models.wire import schemas
 from strop.models.wire.base import (
     FILTERED,
     ReportedError,
@@ -20,6 +19,7 @@ from strop.models.wire.base import (
     nest,
     no_answer,
 )
+from strop.models.wire.schemas import Json
 from strop.runtime.messages import Attachment, Message, Prompt, ToolCall
 from strop.runtime.usage import Usage
 

@@ -1,0 +1,1 @@
+"""Pairing runs, verdicts, rankings, gates and diffs."""

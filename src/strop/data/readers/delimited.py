@@ -1,0 +1,113 @@
+"""CSV and TSV."""
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TextIO
+
+from strop.data.readers import grid
+from strop.data.readers.records import MAX_ROW_CHARACTERS, SourceRow, error_at
+
+_SEPARATORS = ",;\t|"
+_HEAD_CHARACTERS = 2**17
+_DECLARATION = re.compile(r'"?sep=(.)"?\n', re.IGNORECASE)  # Excel's
+_QUOTED = re.compile(r'"(?:[^"]++|"")*+"')
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str
+    header_at: int
+    spaced: bool
+    """Whether a space follows each separator."""
+
+
+def sniff(file: TextIO, header: grid.Header, separator: str | None, tabs: bool) -> Dialect:
+    """The separator that makes the best table of the file's start, and where its header is."""
+    # The limit is the process's, so it is only ever raised. `_rows` enforces ours.
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
+    start = file.tell()
+    text = file.read(_HEAD_CHARACTERS)
+    file.seek(start)
+    declared = _DECLARATION.match(text)
+    options = separator or (declared[1] if declared else "\t" * tabs + _SEPARATORS)
+
+    def attempt(option: str) -> tuple[tuple[float, ...], Dialect]:
+        reader = csv.reader(io.StringIO(text), delimiter=option, skipinitialspace=option != " ")
+        head = list(itertools.islice(reader, header.head_rows))
+        if declared:
+            head[0] = []
+        at = header.locate(head)
+        names, *rows = head[at:] or [[]]
+        rows = [row for row in rows if row]
+        even = sum(len(row) == len(names) for row in rows) / (len(rows) or 1)
+        raw = next(itertools.islice(csv.reader(io.StringIO(text), delimiter=option), at, None), [])
+        spaced = len(raw) > 1 and all(cell.startswith(" ") for cell in raw[1:] if cell)
+        merit = header.fits(names), len(names) > 1, even > 0.5, -at, even, len(names)
+        return merit, Dialect(option, at, spaced and any(raw[1:]))
+
+    return max(map(attempt, options), key=lambda tried: tried[0])[1]
+
+
+def read(name: str, file: TextIO, dialect: Dialect) -> Iterator[SourceRow]:
+    lines_are_rows = dialect.separator == "\t" and _evenly_tabbed(file, dialect.header_at)
+    rows = _tabbed_lines(file) if lines_are_rows else _rows(name, file, dialect)
+    return grid.records(name, rows, dialect.header_at)
+
+
+def _rows(name: str, file: TextIO, dialect: Dialect) -> Iterator[tuple[int, list[str]]]:
+    number, line, room = 1, 1, MAX_ROW_CHARACTERS
+
+    def lines() -> Iterator[str]:
+        nonlocal room
+        while text := file.readline(room + 1):
+            room -= len(text)
+            if room < 0:
+                problem = f"over {MAX_ROW_CHARACTERS:,} characters, the limit. Is a quote unclosed?"
+                raise error_at(name, number, line, problem)
+            yield text
+
+    reader = csv.reader(
+        lines(), delimiter=dialect.separator, skipinitialspace=dialect.spaced, strict=True
+    )
+    while True:
+        try:
+            for cells in reader:
+                yield line, cells
+                number, line, room = number + 1, reader.line_num + 1, MAX_ROW_CHARACTERS
+            return
+        except csv.Error:
+            if number > dialect.header_at or reader.line_num > line:
+                problem = (
+                    "a cell opens a quote that does not close where the cell ends. "
+                    'Put the whole cell in quotes, and double each quote inside it ("").'
+                )
+                raise error_at(name, number, line, problem) from None
+        yield line, []  # a title need not be good CSV
+        number, line = number + 1, line + 1
+
+
+def _evenly_tabbed(file: TextIO, header_at: int) -> bool:
+    """Whether each line is a row. Most TSV has no quoting, and a quote in it is only a quote."""
+    start = file.tell()
+    lines = itertools.islice(iter(lambda: file.readline(MAX_ROW_CHARACTERS), ""), header_at, None)
+    tabs = (
+        line.count("\t") if len(line) < MAX_ROW_CHARACTERS else 0
+        for line in lines
+        if not line.isspace()
+    )
+    first = next(tabs, 0)
+    even = first > 0 and all(count == first for count in tabs)
+    file.seek(start)
+    return even
+
+
+def _tabbed_lines(file: TextIO) -> Iterator[tuple[int, list[str]]]:
+    for number, line in enumerate(file, 1):
+        cells = line.removesuffix("\n").split("\t")
+        if '"' in line:
+            cells = [c[1:-1].replace('""', '"') if _QUOTED.fullmatch(c) else c for c in cells]
+        yield number, cells

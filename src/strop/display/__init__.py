@@ -1,0 +1,1 @@
+"""Reports, progress lines and number formats."""

@@ -1,0 +1,1 @@
+"""Plans and jobs, and running them here or on Ray."""

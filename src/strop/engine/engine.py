@@ -1,0 +1,189 @@
+"""The one engine: it takes jobs, runs as many at once as the limits allow, and emits samples."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Self
+
+from strop.engine.concurrency import Concurrency
+from strop.engine.job import Job, perform
+from strop.log.records import TracedSample
+from strop.models.cache import Cache
+from strop.models.choice import ambient_model
+from strop.models.client import Client
+from strop.models.protocol import Model
+from strop.runtime.budget import Meter
+from strop.runtime.concurrency.bridge import LOOP_THREAD
+from strop.runtime.concurrency.collector import collecting_less_often
+from strop.runtime.concurrency.semaphore import Semaphore
+from strop.runtime.errors import BudgetError
+from strop.runtime.scope import Scope, current
+from strop.runtime.trace import usage_of
+from strop.runtime.usage import NO_USAGE
+from strop.scoring.metric import Metric
+
+if TYPE_CHECKING:
+    from strop.engine.ray import Cluster
+
+Emit = Callable[[Job, TracedSample], None]
+
+_ROWS_WITHOUT_MODEL = 16
+
+
+class Engine:
+    """Any number of calls of `run` may be under way, all under the same limits and budget.
+
+    >>> async with Engine({"match": metric}, llm=llm) as engine:
+    ...     await engine.run(jobs, lambda job, sample: ...)
+    """
+
+    def __init__(
+        self,
+        metrics: Mapping[str, Metric],
+        *,
+        llm: Model | None = None,
+        cache: bool = True,
+        concurrency: int | Concurrency | None = None,
+        meter: Meter | None = None,
+    ) -> None:
+        self.metrics = metrics
+        self.limits = Concurrency.of(concurrency)
+        self.failed = 0
+        self.abandoned = NO_USAGE
+        """What was spent on rows that were stopped before they had an answer."""
+        fixed, outer = self.limits.max_active, current()
+        if outer.client:  # a run within a row spends from the outer run's budget
+            meter = meter or outer.client.meter
+        self.client = Client(
+            llm, Cache() if cache else None, meter, Semaphore(fixed) if fixed else None
+        )
+        self._rows = Semaphore(fixed or _ROWS_WITHOUT_MODEL)
+        self._cluster: Cluster | None = None
+        self._runs_user_code = any(metric.runs_user_code for metric in metrics.values())
+        self.scope = Scope(
+            llm=ambient_model(),
+            client=self.client,
+            listeners=outer.listeners,
+            host=(outer.host or LOOP_THREAD) if fixed == 1 else None,
+        )
+
+    async def __aenter__(self) -> Self:
+        if self.limits.backend == "ray":
+            from strop.engine.ray import Cluster
+
+            self._cluster = await Cluster.start(self.metrics, self.scope, self.limits)
+            self.width()
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        if self._cluster:
+            await self._cluster.close()
+        if self.client.cache:
+            self.client.cache.close()
+
+    async def run(self, jobs: Iterable[Job], emit: Emit) -> None:
+        """Emit one sample for each job, as it finishes.
+
+        Raises whatever stops the run. After a `BudgetError` the rows under way may finish, since
+        their requests are paid for; after any other error they are cancelled at once.
+        """
+        meter = self.client.meter
+        try:
+            async with asyncio.timeout(meter.seconds_left if meter else None) as limit:
+                with collecting_less_often():
+                    await _Crew(self, iter(jobs), emit).finish()
+        except TimeoutError:
+            if not (meter and limit.expired()):
+                raise
+            raise meter.exhausted("max_seconds") from None
+
+    def width(self) -> int:
+        """How many rows to run at once: enough to keep the models busy, if they can all finish."""
+        if not (rows := self.limits.max_active):
+            slots = sum([limiter.limit for limiter in self.client.limiters])
+            # Some rows are busy elsewhere. With none to spare, no request has to queue.
+            spare = 4 + slots // 2 if self._runs_user_code or self.client.retries else 0
+            rows = slots + spare if slots else _ROWS_WITHOUT_MODEL
+            rows = max(rows, self._cluster.width) if self._cluster else rows
+        if meter := self.client.meter:  # a row that the budget cuts short is paid for in vain
+            rows = max(1, meter.rows_that_fit(rows))
+        self._rows.limit = rows
+        return rows
+
+    async def take(self, job: Job, emit: Emit) -> None:
+        if not self._rows.try_enter():
+            await self._rows.enter()
+        sample = job.blank()
+        self._runs_user_code |= job.program.runs_user_code
+        try:
+            if self._cluster:
+                await self._cluster.perform(job, sample)
+            else:
+                await perform(job, sample, self.metrics, self.scope, self.limits.row_timeout)
+        except BaseException:
+            if job.earlier is None or job.redo:
+                if sample.outputs is not None or sample.error:
+                    emit(job, sample)  # the answer is paid for, and can be scored later
+                else:
+                    self.abandoned += usage_of(sample.events)[1]
+            raise
+        finally:
+            self._rows.leave()
+        if self.client.meter:
+            self.client.meter.note_row(usage_of([*sample.events, *sample.judge_events])[0])
+        emit(job, sample)
+        if sample.failure:
+            self.failed += 1
+            if (most := self.limits.max_errors) is not None and self.failed > most:
+                raise BudgetError(f"more than max_errors={most} samples failed")
+
+
+class _Crew:
+    """The workers of one `run`. Each takes job after job, and hires help if there is room."""
+
+    def __init__(self, engine: Engine, jobs: Iterator[Job], emit: Emit) -> None:
+        self.engine, self.jobs, self.emit = engine, jobs, emit
+        self.workers: set[asyncio.Task[None]] = set()
+        self.size = 0
+        self.error: BaseException | None = None
+
+    async def finish(self) -> None:
+        try:
+            self.hire()
+            while self.workers:
+                await asyncio.wait(self.workers)
+        except asyncio.CancelledError:
+            self.dismiss()
+            await asyncio.gather(*self.workers, return_exceptions=True)
+            raise
+        if self.error:
+            raise self.error
+
+    def hire(self) -> None:
+        while self.size < self.engine.width() and (job := next(self.jobs, None)):
+            self.size += 1
+            worker = asyncio.create_task(self.work(job))
+            self.workers.add(worker)
+            worker.add_done_callback(self.workers.discard)
+
+    def dismiss(self) -> None:
+        self.jobs = iter(())
+        for worker in self.workers - {asyncio.current_task()}:
+            worker.cancel()
+
+    async def work(self, job: Job | None) -> None:
+        try:
+            while job:
+                await self.engine.take(job, self.emit)
+                if not job.example.index % 64:  # a row may never have waited for anything
+                    await asyncio.sleep(0)
+                if (width := self.engine.width()) > self.size:
+                    self.hire()
+                job = next(self.jobs, None) if self.size <= width else None
+        except BudgetError as error:
+            self.jobs = iter(())
+            self.error = self.error or error
+        except (Exception, KeyboardInterrupt) as error:
+            self.dismiss()
+            self.error = error if isinstance(self.error, BudgetError | None) else self.error
+        finally:
+            self.size -= 1

@@ -1,0 +1,196 @@
+"""One program on one row in one epoch: solve it, score it, and record what happened."""
+
+import asyncio
+from collections.abc import Awaitable, Mapping
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from strop.data.dataset import Dataset, Example
+from strop.log.records import Mark, TracedSample
+from strop.programs.module import Module
+from strop.runtime.errors import ConfigError, Failure, MetricError, StropError, TimedOutError
+from strop.runtime.scope import SCOPE, Scope
+from strop.runtime.trace import Branch, Recorder, Trace, usage_of
+from strop.scoring.metric import Metric
+from strop.signatures.record import (
+    Prediction,
+    Row,
+    fields_of,
+    input_names,
+    model_of,
+    row_with_inputs,
+    typed_prediction,
+    unshared,
+)
+from strop.signatures.restoring import restore, types_in
+from strop.signatures.signature import as_prediction
+
+_TICKS = 20  # a row's timeout is kept to within one part in this many
+
+
+class Job(msgspec.Struct, frozen=True):
+    """If there is an `earlier` sample its answer is scored again, unless `redo` is set."""
+
+    program: Module
+    dataset: Dataset
+    example: Example
+    epoch: int = 1
+    earlier: TracedSample | None = None
+    redo: bool = False
+
+    def blank(self) -> TracedSample:
+        """The sample that this job fills in. What was spent on it before stays on its account."""
+        example, earlier = self.example, self.earlier
+        if earlier and not self.redo:
+            return replace(earlier, data=vars(example.row), marks={}, judge_events=[])
+        sample = TracedSample(example.index, self.epoch, example.id, example.key, vars(example.row))
+        if earlier:
+            sample.spent, sample.judge_spent = earlier.spent, earlier.judge_spent
+        return sample
+
+
+async def perform(
+    job: Job,
+    sample: TracedSample,
+    metrics: Mapping[str, Metric],
+    scope: Scope,
+    timeout: float | None,
+) -> None:
+    """Fill in `sample`. If the run is stopped meanwhile, it holds what was done so far."""
+    draws = f"{sample.key}@{sample.epoch}"
+    standing: dict[str, Mark] = {}
+    if not job.earlier or job.redo:
+        prediction = await _solve(job, sample, _enter(scope, draws), timeout)
+    elif sample.outputs is None:
+        prediction = None
+    elif (prediction := restore(sample.outputs, sample.types, job.program.declared)) is None:
+        prediction, standing = Prediction(sample.outputs), _standing(job.earlier, metrics)
+    if not metrics:
+        return
+    row = job.example.row
+    if prediction is not None and not job.program.interface.outputs:
+        row = job.dataset.expected(job.example, fields_of(prediction))
+    recorder = _enter(scope, f"{draws}/judge")[0]
+    try:
+        marks = {}
+        for name, metric in metrics.items():
+            marks[name] = standing.get(name) or await _mark(
+                metric, prediction, row, sample, recorder, timeout
+            )
+        sample.marks = marks
+    finally:
+        sample.judge_events = recorder.events
+        sample.judge_usage, spent = usage_of(recorder.events)
+        sample.judge_spent += spent
+
+
+def _standing(earlier: TracedSample, metrics: Mapping[str, Metric]) -> dict[str, Mark]:
+    """The marks to keep, as users' code would misjudge an answer whose types are lost."""
+    names = [name for name, metric in metrics.items() if metric.runs_user_code]
+    if not earlier.marks.keys() >= set(names):
+        types = ", ".join(earlier.types.values())
+        raise ConfigError(
+            f"The stored answer to row {earlier.id} cannot be scored again, as its types ({types}) "
+            "cannot be rebuilt from JSON. Return a pydantic model, and annotate `forward` with it."
+        )
+    return {name: earlier.marks[name] for name in names}
+
+
+def _enter(scope: Scope, label: str) -> tuple[Recorder, Branch]:
+    recorder, branch = Recorder(), Branch(label)
+    SCOPE.set(replace(scope, recorder=recorder, branch=branch))  # the task is the engine's own
+    return recorder, branch
+
+
+async def _solve(
+    job: Job, sample: TracedSample, recording: tuple[Recorder, Branch], timeout: float | None
+) -> Prediction | None:
+    recorder, branch = recording
+    try:
+        work = job.program.acall(**unshared(job.example.inputs))
+        prediction = as_prediction(await (_within(timeout, work, recorder) if timeout else work))
+        failure = None
+    except BaseException as error:
+        prediction, failure = None, _failure(error, recorder)
+    finally:
+        # A function that called nothing has left no trace, only the record of its own call.
+        sample.events = recorder.events if len(recorder.events) > 1 else []
+        sample.usage, spent = usage_of(recorder.events)
+        sample.spent += spent
+    if recorder.stop:
+        raise recorder.stop
+    if prediction is not None:
+        sample.outputs = vars(prediction)
+        sample.types = types_in(sample.outputs)
+    sample.error = failure
+    sample.latency_ms = branch.clock
+    sample.replayed = bool(sample.usage.calls and not spent.calls)
+    return prediction
+
+
+async def _mark(
+    metric: Metric,
+    prediction: Prediction | None,
+    row: Row,
+    sample: TracedSample,
+    recorder: Recorder,
+    timeout: float | None,
+) -> Mark:
+    trace: Trace | None = sample.trace if metric.sees_trace else None
+    if prediction is None and trace is None:
+        return Mark()
+    if metric.runs_user_code:
+        row = row_with_inputs(unshared(vars(row)), input_names(row))
+        if prediction is not None:
+            values = unshared(vars(prediction))
+            prediction = typed_prediction(values, fields_of(prediction), model_of(prediction))
+    try:
+        work = metric.score(prediction, row, trace)
+        score = await (_within(timeout, work, recorder) if timeout else work)
+        mark = Mark(score.value, score.feedback)
+    except BaseException as error:
+        failure = _failure(error, recorder)
+        own = failure.cause in (MetricError.cause, StropError.cause)
+        problem = Failure(MetricError.cause, failure.message if own else str(failure))
+        mark = Mark(error=problem if prediction is not None else None)
+    if recorder.stop:
+        raise recorder.stop
+    return mark
+
+
+def _failure(error: BaseException, recorder: Recorder) -> Failure:
+    """What to record for an error. One that should end the run is raised or noted instead."""
+    task = None if isinstance(error, GeneratorExit) else asyncio.current_task()
+    cancelled = isinstance(error, asyncio.CancelledError) and task and task.cancelling()
+    if cancelled or isinstance(error, KeyboardInterrupt | GeneratorExit):
+        raise error
+    recorder.notice(error)
+    return Failure.of(error)
+
+
+async def _within(seconds: float, work: Awaitable[Any], recorder: Recorder) -> Any:
+    """Await `work`, for at most `seconds` in which none of its requests is waiting for a slot."""
+    loop = asyncio.get_running_loop()
+    ticks = 0
+    timer: asyncio.TimerHandle
+
+    def tick() -> None:
+        nonlocal ticks, timer
+        ticks += not recorder.queued
+        if ticks < _TICKS:
+            timer = loop.call_later(seconds / _TICKS, tick)
+        else:
+            limit.reschedule(0)
+
+    timer = loop.call_later(seconds / _TICKS, tick)
+    try:
+        async with asyncio.timeout(None) as limit:
+            return await work
+    except TimeoutError:
+        if not limit.expired():
+            raise
+    finally:
+        timer.cancel()
+    raise TimedOutError(f"The row took more than its row_timeout of {seconds:g} s.")

@@ -1,0 +1,151 @@
+"""Everything about a run that can be checked before it spends."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from strop.data.dataset import Dataset, inputs_digest
+from strop.log.records import DataInfo, MetricInfo, ModelInfo, OutputInfo, Start
+from strop.log.writer import now
+from strop.models.choice import NO_MODEL, ambient_model, as_model
+from strop.models.protocol import Model
+from strop.programs.arguments import check_module
+from strop.programs.module import Module
+from strop.runtime.budget import Meter
+from strop.runtime.encoding import plain
+from strop.runtime.errors import ConfigError, MetricError
+from strop.runtime.fingerprint import fingerprint
+from strop.runtime.usage import Usage
+from strop.scoring.custom import to_metric
+from strop.scoring.metric import Metric
+
+Metrics = Metric | Callable[..., Any] | Mapping[str, Metric | Callable[..., Any]]
+"""A metric, or several by name. The first is the one that summaries and searches go by."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A program with its metrics and models."""
+
+    program: Module
+    metrics: dict[str, Metric]
+    llm: Model | None
+    """The run's own model."""
+    ambient: Model | None
+    """The model of a predictor that has none: the run's, else the one in scope."""
+    solvers: list[Model]
+
+    @classmethod
+    def of(
+        cls,
+        program: Module,
+        metrics: Metrics | None,
+        llm: Model | str | None,
+        *,
+        llm_needed: bool = True,
+    ) -> "Plan":
+        check_module(program, "The program")
+        given = None if llm is None else as_model(llm)
+        ambient = given or ambient_model()
+        own = [predictor.llm for predictor in program.predictors().values()]
+        opaque = program.runs_user_code
+        used = [model or ambient for model in own] or [ambient] * opaque
+        solvers = list({id(model): model for model in used if model}.values())
+
+        if None in own and not (ambient or opaque):
+            raise ConfigError(NO_MODEL)
+
+        named = named_metrics(metrics)
+        judge_wanted = any(None in metric.judges() for metric in named.values())
+        opaque = opaque or any(metric.runs_user_code for metric in named.values())
+        if given and llm_needed and None not in own and not (opaque or judge_wanted):
+            raise ConfigError(
+                f"llm={given.name} would go unused, as every predictor and judge has a model "
+                "of its own. Leave it out, or use program.update({'llm': llm})."
+            )
+        if judge := given or (solvers[-1] if solvers else ambient):
+            named = {name: metric.with_judge(judge) for name, metric in named.items()}
+        elif judge_wanted:
+            raise ConfigError(f"The scorer needs a judge. {NO_MODEL}")
+        return cls(program, named, given, ambient, solvers)
+
+    @property
+    def judges(self) -> list[Model]:
+        return [model for metric in self.metrics.values() for model in metric.judges() if model]
+
+    def targets(self, columns: Collection[str]) -> dict[str, str | None]:
+        interface = self.program.interface
+        found = (metric.targets(interface, columns) for metric in self.metrics.values())
+        return {column: output for targets in found for column, output in targets.items()}
+
+    def load(self, data: Any, columns: Mapping[str, str] | None = None) -> Dataset:
+        """Read the data, and check it against the program and the metrics."""
+        names = [metric.field for metric in self.metrics.values() if metric.field]
+        interface = self.program.interface
+        return Dataset(data, interface, columns=columns, names=names, targets=self.targets)
+
+    async def describe(self, name: str, dataset: Dataset, epochs: int) -> Start:
+        program, columns = self.program, dataset.columns
+        fields = program.interface.outputs or {
+            name: field
+            for predictor in program.predictors().values()
+            for name, field in predictor.signature.outputs.items()
+        }
+        return Start(
+            name=name,
+            created=now(),
+            models=[
+                ModelInfo(model.name, plain(model.settings), (await model.profile()).identity)
+                for model in self.solvers
+            ],
+            inputs=list(program.interface.inputs),
+            outputs={
+                name: OutputInfo(field.type_text, plain(field.choices))
+                for name, field in fields.items()
+            },
+            program=program.state(),
+            fingerprint=fingerprint(program),
+            data=DataInfo(
+                dataset.name, len(dataset), list(columns), dataset.has_ids, dataset.fingerprint
+            ),
+            epochs=epochs,
+            metrics=self.describe_metrics(columns),
+            demo_rows=_demo_rows(program, dataset),
+        )
+
+    def describe_metrics(self, columns: Collection[str]) -> list[MetricInfo]:
+        return [
+            MetricInfo(
+                name,
+                metric.higher_is_better,
+                plain(metric.identity()),
+                list(metric.targets(self.program.interface, columns)),
+            )
+            for name, metric in self.metrics.items()
+        ]
+
+
+async def prepare(models: Iterable[Model], meter: Meter | None) -> None:
+    """Load the models, so that a missing key or price shows before any of them is paid."""
+    for model in models:
+        await model.profile()
+        if meter:
+            meter.check_priced(model.name, model.cost(Usage(1, 1, 1)) is not None)
+
+
+def named_metrics(metrics: Metrics | None) -> dict[str, Metric]:
+    if metrics is None:
+        return {}
+    if isinstance(metrics, Mapping):
+        return {str(name): to_metric(metric) for name, metric in metrics.items()}
+    if isinstance(metrics, list | tuple):
+        raise MetricError("Give several metrics as a dict, such as {'match': ..., 'f1': ...}.")
+    metric = to_metric(metrics)
+    return {metric.name: metric}
+
+
+def _demo_rows(program: Module, dataset: Dataset) -> int:
+    """How many rows have the inputs of a demo, and so have been shown with their answers."""
+    demos = (demo for predictor in program.predictors().values() for demo in predictor.demos)
+    shown = {inputs_digest(program.interface, demo) for demo in demos}
+    return sum(example.key.partition("#")[0] in shown for example in dataset) if shown else 0

@@ -1,0 +1,1 @@
+"""Exchanging logs, programs, scorers and models with Inspect."""

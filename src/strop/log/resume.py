@@ -1,0 +1,71 @@
+"""What it takes to go on from an earlier log."""
+
+import contextlib
+import os
+from pathlib import Path
+
+from strop.data.dataset import Dataset
+from strop.evaluation.result import Evaluation
+from strop.log.reader import Log, read_start
+from strop.log.records import Start, TracedSample
+from strop.runtime.errors import ConfigError, StorageError, TimedOutError
+
+Resume = bool | str | os.PathLike[str] | Evaluation | None
+
+
+def log_to_resume(resume: Resume, folder: Path, name: str) -> Path | None:
+    if isinstance(resume, Evaluation):
+        if resume.log_path is None:
+            raise ConfigError("That evaluation has no log to resume. Use its .save(path) first.")
+        return resume.log_path
+    if resume is True:
+        for path in sorted(folder.glob("*.jsonl"), key=os.path.getmtime, reverse=True):
+            with contextlib.suppress(StorageError):
+                if read_start(path).name == name:
+                    return path.absolute()
+        return None
+    if resume:
+        read_start(path := Path(resume).expanduser().absolute())
+        return path
+    return None
+
+
+def check_same_run(log: Log, new: Start) -> None:
+    """Refuse to mix the answers of two different runs in one log."""
+    old = log.start
+    names, settings, endpoints = (
+        [[getattr(model, part) for model in start.models] for start in (old, new)]
+        for part in ("name", "settings", "identity")
+    )
+    pairs = {
+        "the program": (old.fingerprint, new.fingerprint),
+        "the data": (old.data.fingerprint, new.data.fingerprint),
+        f"the model (it was {old.model or 'none'})": names,
+        f"the model's settings (they were {settings[0]})": settings,
+        f"epochs (it was {old.epochs})": (old.epochs, new.epochs),
+    }
+    if names[0] == names[1] and settings[0] == settings[1]:
+        pairs["the model's endpoint or revision"] = endpoints
+    if changed := [what for what, (before, after) in pairs.items() if before != after]:
+        raise ConfigError(
+            f"Cannot resume {log.path}, because {' and '.join(changed)} changed. "
+            "Run without resume= to start a new log."
+        )
+
+
+def check_same_rows(solved: Evaluation, dataset: Dataset) -> None:
+    """Refuse to score answers against rows that they were not given for. Labels may change."""
+    keys = [example.key for example in dataset]
+    if len(keys) != solved.n_rows or any(keys[each.row] != each.key for each in solved.samples()):
+        raise ConfigError(f"The inputs in {dataset.name} changed after solving. Solve again.")
+
+
+def was_let_down(sample: TracedSample) -> bool:
+    """Whether the provider or the transport failed this row, so that it has not had its turn."""
+    if not sample.error:
+        return False
+    calls = [event for event in sample.events if event.kind == "model"]
+    if sample.error.cause == TimedOutError.cause:  # a row can also be slow in its own code
+        return any(call.error for call in calls)
+    # Users' code may have raised an error of its own in place of the provider's.
+    return sample.error.transient or bool(calls and calls[-1].error and calls[-1].error.transient)

@@ -1,0 +1,80 @@
+"""Embedding within a program: where it is paid for, it is traced, budgeted and cached."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from strop.models.client import Client
+from strop.models.embeddings.embedder import Embedder, Vectors
+from strop.models.prices import list_price
+from strop.models.protocol import OnText, Profile, Reply, Request
+from strop.runtime.encoding import digest, to_json
+from strop.runtime.messages import Message, Prompt
+from strop.runtime.scope import current
+from strop.runtime.trace import span
+from strop.runtime.usage import Usage
+
+_BATCH = 64  # texts in one request, so that each is one call of a budget
+_NO_PROMPT = Prompt((), None)
+
+
+@dataclass(frozen=True)
+class EmbeddingModel:
+    """An embedder as a `Model`: each turn is a text, and the reply is their vectors as JSON."""
+
+    embedder: Embedder
+
+    @property
+    def name(self) -> str:
+        return self.embedder.name
+
+    @property
+    def settings(self) -> Any:
+        return self.embedder.settings
+
+    @property
+    def paid(self) -> bool:
+        """Whether it runs anywhere but on the user's own machines, or has been given a price."""
+        return bool(self.embedder.price) or not self.name.startswith(("local/", "ollama/"))
+
+    async def embed(self, texts: list[str]) -> Vectors:
+        if not self.paid:
+            return await self.embedder.embed(texts)
+        vectors: Vectors = []
+        for start in range(0, len(texts), _BATCH):
+            vectors += await self._call(texts[start : start + _BATCH])
+        return vectors
+
+    async def profile(self) -> Profile:
+        return self._profile
+
+    async def complete(self, request: Request, on_text: OnText | None = None) -> Reply:
+        texts = [turn.content for turn in request.turns]
+        vectors, usage = await self.embedder.embed_with_usage(texts)
+        return Reply(Message("assistant", to_json(vectors).decode()), usage)
+
+    def cost(self, usage: Usage) -> float | None:
+        price = self.embedder.price or list_price(*self.name.split("/", 1))
+        return price.of(usage) if price else None
+
+    @cached_property
+    def _profile(self) -> Profile:
+        access = self.embedder.access
+        where = str(access.resolve().url) if access else "local"
+        identity = digest(["embeddings", where, self.name, self.settings])
+        # The embedder retries for itself.
+        return Profile(identity=identity, queue=f"{where} {self.name}", max_retries=0)
+
+    async def _call(self, texts: list[str]) -> Vectors:
+        scope, turns = current(), tuple(Message("user", text) for text in texts)
+        client: Client = scope.client or Client(cache=scope.cache)
+        call = span("model", self.name, turns)
+        with call as event:
+            # A text's vector is no random draw, so all rows, epochs and candidates share it.
+            request = Request(_NO_PROMPT, turns, digest(texts))
+            reply, event.replayed = await client.fetch(self, request, call.recorder)
+            event.outputs = Message("assistant", f"(vectors for {len(texts)} texts)")
+            event.usage, event.duration_ms = reply.usage, reply.latency_ms or 0.0
+        return msgspec.json.decode(reply.message.content, type=Vectors)

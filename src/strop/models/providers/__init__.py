@@ -1,0 +1,1 @@
+"""Models behind HTTP APIs: where each is, how to reach it, and what its errors mean."""

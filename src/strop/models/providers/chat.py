@@ -1,0 +1,149 @@
+"""Choosing a model by name."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Any, Literal
+
+from strop.models.prices import given_price
+from strop.models.protocol import Model
+from strop.models.providers.endpoints import PROVIDERS, Access, first_set, public
+from strop.models.providers.remote import RemoteModel
+from strop.runtime.encoding import plain
+from strop.runtime.errors import ConfigError, suggest
+
+_OWN_FIELDS = {"model", "messages", "input", "stream", "tools", "response_format", "n"}
+_RENAMED = {
+    "max_completion_tokens": "max_tokens",
+    "max_output_tokens": "max_tokens",
+    "extra_headers": "headers",
+    "default_headers": "headers",
+    "api_base": "base_url",
+    "azure_endpoint": "base_url",
+    "key": "api_key",
+    "apikey": "api_key",
+    "token": "api_key",
+    "auth_token": "api_key",
+}
+
+
+def chat(
+    name: str,
+    /,
+    *,
+    base_url: str | None = None,
+    api_key: str | None = None,
+    price: Sequence[float] | None = None,
+    timeout: float | None = None,
+    max_retries: int | None = None,
+    headers: Mapping[str, str] | None = None,
+    proxy: str | None = None,
+    ca_bundle: str | os.PathLike[str] | None = None,
+    api: Literal["chat", "responses"] | None = None,
+    api_version: str | None = None,
+    **settings: Any,
+) -> Model:
+    """A model, named as `"provider/model"`. Nothing is contacted or loaded before its first use.
+
+    `price` is `(input, output)` or `(input, output, cached input)`, in dollars per million tokens.
+    `timeout` is in seconds, for one attempt. `settings` such as `temperature`, `max_tokens` and
+    `reasoning_effort` go with every request, and no others do.
+
+    >>> chat("ollama/smollm2:1.7b", temperature=0)
+    chat('ollama/smollm2:1.7b', temperature=0)
+    """
+    provider, _ = split_name(name)
+    if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+        raise ConfigError(f"timeout is a number of seconds above 0, not {timeout!r}.")
+    if max_retries is not None and not (isinstance(max_retries, int) and max_retries >= 0):
+        raise ConfigError(f"max_retries is a whole number from 0, not {max_retries!r}.")
+    if api and (api not in ("chat", "responses") or provider in _ONE_API):
+        raise ConfigError(f"api={api!r} is not one of {provider}'s OpenAI-style APIs.")
+    shared = name, checked_settings(settings), given_price(price), timeout, max_retries
+    access = access_to(provider, base_url, api_key, headers, proxy, ca_bundle, api_version)
+    if access:
+        return RemoteModel(*shared, access, api)
+    from strop.models.local.mistral import LocalModel
+
+    return LocalModel(*shared)
+
+
+_ONE_API = ("anthropic", "gemini", "ollama", "local")
+
+
+def split_name(name: str) -> tuple[str, str]:
+    """The provider and the model in `"provider/model"`."""
+    known = [*PROVIDERS, "local"]
+    provider, _, model = name.partition("/") if isinstance(name, str) else ("", "", "")
+    if provider not in known or not model:
+        hint = suggest(provider, known) if model else ""
+        raise ConfigError(
+            f'A model is named "provider/model", not {name!r}.{hint} '
+            f"The providers are {', '.join(known)}."
+        )
+    return provider, model
+
+
+def access_to(
+    provider: str,
+    base_url: str | None,
+    api_key: str | None,
+    headers: Mapping[str, str] | None,
+    proxy: str | None,
+    ca_bundle: str | os.PathLike[str] | None,
+    api_version: str | None,
+) -> Access | None:
+    """How to reach a provider, or `None` for a model that runs in this process."""
+    if provider == "local":
+        if any((base_url, api_key, headers, proxy, ca_bundle, api_version)):
+            raise ConfigError("A local model runs in this process, and takes no address or key.")
+        return None
+    for what, value in [("base_url", base_url), ("api_key", api_key), *(headers or {}).items()]:
+        if not isinstance(value, str | None):
+            raise ConfigError(f"{what} must be a str, not a {type(value).__name__}.")
+    sent = tuple((name, value) for name, value in (headers or {}).items() if value is not None)
+    bundle = os.fspath(ca_bundle) if ca_bundle else None
+    return Access(provider, base_url, api_key, sent, proxy, bundle, api_version)
+
+
+def checked_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings as plain JSON, less those that are `None`."""
+    settings |= settings.pop("extra_body", None) or {}
+    for name in settings:
+        if name in _RENAMED:
+            raise ConfigError(f"strop calls {name} {_RENAMED[name]}, on every provider.")
+        if name in _OWN_FIELDS:
+            raise ConfigError(f"{name} is not a setting: strop fills it in for each request.")
+    cap = settings.get("max_tokens")
+    if cap is not None and not (type(cap) is int and cap > 0):
+        raise ConfigError(f"max_tokens is a whole number above 0, not {cap!r}.")
+    return {name: plain(value) for name, value in settings.items() if value is not None}
+
+
+@dataclass(frozen=True)
+class ProviderStatus:
+    """How a provider is set up here. It holds no secret."""
+
+    name: str
+    configured: bool
+    """Whether `chat` has all that it needs, given only a model's name."""
+    variable: str | None
+    """The variable that holds its key or, with none set, its address."""
+    endpoint: str | None
+    hint: str
+    """What to do, if it is not configured."""
+
+
+def provider_statuses() -> list[ProviderStatus]:
+    """Every provider, as the environment sets it up. No server is contacted."""
+    statuses = []
+    for name, provider in PROVIDERS.items():
+        url, key = provider.configured_url(), first_set(provider.key_variables)
+        missing = [] if url else list(provider.url_variables[:1])
+        missing += provider.key_variables[:1] if provider.hosted and not key else ()
+        hint = f"set {' and '.join(missing)}" if missing else "" if url else "pass base_url="
+        variable = key or first_set(provider.url_variables)
+        statuses.append(ProviderStatus(name, not hint, variable, url and public(url), hint))
+    hint = "" if find_spec("mistralrs") else 'pip install ".[local]"'
+    return [*statuses, ProviderStatus("local", not hint, None, None, hint)]

@@ -1,0 +1,73 @@
+"""Several chains of thought, and one more call that weighs them (Yoran et al., 2023)."""
+
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, TypeVar, overload
+
+from strop.programs.arguments import check_count
+from strop.programs.module import Module, Out
+from strop.programs.modules.attempts import attempt, discard, usable
+from strop.programs.modules.ensemble import dissenters
+from strop.programs.predictor import chain_of_thought
+from strop.runtime.errors import SignatureError
+from strop.runtime.trace import gather
+from strop.signatures.field import Field
+from strop.signatures.record import Prediction
+from strop.signatures.signature import Signature, as_signature
+
+T = TypeVar("T")
+
+# Not required, so that a labelled row can serve as a demo.
+_ATTEMPTS = Field(
+    "attempts",
+    list[dict[str, Any]],
+    "Independent attempts at this task. Any of them may be wrong, and so may the majority. "
+    "Check their reasoning against each other before you answer.",
+    required=False,
+)
+
+
+class MultiChain(Module[Out]):
+    chain: Module[Out]
+    compare: Module[Out]
+    m: int = 3
+
+    def __post_init__(self) -> None:
+        check_count("m", self.m)
+
+    @cached_property
+    def interface(self) -> Signature[Any]:
+        return self.chain.interface
+
+    @property
+    def label(self) -> str:
+        return "multi_chain_comparison"
+
+    async def run(self, inputs: dict[str, Any]) -> Out:
+        chains = await gather([partial(attempt, self.chain, inputs)] * self.m)
+        attempts = [vars(chain.prediction) for chain in usable(chains)]
+        result = await self.compare.acall(**inputs, attempts=attempts)
+        discard(dissenters(chains, result))
+        return result
+
+
+@overload
+def multi_chain_comparison(signature: str, /, m: int = 3, **options: Any) -> Module[Prediction]: ...
+@overload
+def multi_chain_comparison(signature: Signature[T], /, m: int = 3, **options: Any) -> Module[T]: ...
+def multi_chain_comparison(
+    signature: str | Signature[Any], /, m: int = 3, **options: Any
+) -> Module[Any]:
+    """Draw `m` chains of thought side by side, then answer in the light of them all.
+
+    Its predictors are `chain` and `compare`. Both get `options`, which are those of `module`.
+
+    >>> multi_chain_comparison("problem -> answer: int", m=5)
+    """
+    declared = as_signature(signature)
+    if _ATTEMPTS.name in {**declared.inputs, **declared.outputs}:
+        raise SignatureError("multi_chain_comparison adds a field called 'attempts'. Rename yours.")
+    chain = chain_of_thought(declared, **options)
+    inputs = {**declared.inputs, _ATTEMPTS.name: _ATTEMPTS}
+    comparing = replace(chain.signature, inputs=inputs, input_model=None)
+    return MultiChain(chain, replace(chain, signature=comparing), m)

@@ -1,0 +1,1 @@
+"""What an agent can call: functions, MCP servers and the sandbox."""

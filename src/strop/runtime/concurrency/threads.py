@@ -1,0 +1,114 @@
+"""The background loop and the worker threads. All are daemons, so stuck code cannot block exit."""
+
+import asyncio
+import atexit
+import contextlib
+import os
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable
+from queue import Empty, SimpleQueue
+
+Work = Callable[[], None]
+
+GRACE = 0.8
+"""Seconds that interrupted work gets to put its results in order."""
+_IDLE = 10.0  # seconds after which an unused worker ends
+
+
+class _Threads:
+    def __init__(self) -> None:
+        self.running: asyncio.AbstractEventLoop | None = None
+        self._errands: deque[Work] = deque()
+        self._idle: list[SimpleQueue[None]] = []
+        self._one_is_coming = False
+        self._lock = threading.Lock()
+
+    def loop(self) -> asyncio.AbstractEventLoop:
+        with self._lock:
+            if self.running is None:
+                self.running = _new_loop()
+                _start(_serve, self.running)
+            return self.running
+
+    def submit(self, errand: Work) -> None:
+        """Run an errand on a worker. However many are blocked, it never waits for one of them."""
+        self._errands.append(errand)
+        self._call_for_help()
+
+    def _call_for_help(self) -> None:
+        # One worker is woken at a time. If errands are quick it does them all, and each switch
+        # of threads that it saves costs more than such an errand does.
+        with self._lock:
+            if self._errands and not self._one_is_coming:
+                if self._idle:
+                    self._idle.pop().put(None)
+                else:
+                    _start(self._work, SimpleQueue())
+                self._one_is_coming = True
+
+    def _work(self, bell: SimpleQueue[None]) -> None:
+        while True:
+            with self._lock:
+                self._one_is_coming = False
+            while self._run_next():
+                pass
+            with self._lock:
+                self._idle.append(bell)
+            try:
+                bell.get(timeout=_IDLE)
+            except Empty:
+                with self._lock:
+                    if bell in self._idle:
+                        self._idle.remove(bell)
+                        return
+                bell.get()  # it was rung at that very moment
+
+    def _run_next(self) -> bool:
+        try:
+            errand = self._errands.popleft()
+        except IndexError:
+            return False
+        self._call_for_help()
+        errand()
+        return True
+
+    def close(self) -> None:
+        """Let what lives as long as the loop, such as its HTTP session, close itself."""
+        if loop := self.running:
+            with contextlib.suppress(TimeoutError):
+                asyncio.run_coroutine_threadsafe(loop.shutdown_asyncgens(), loop).result(GRACE)
+
+
+def _start(target: Callable[..., None], argument: object) -> None:
+    threading.Thread(target=target, args=[argument], name="strop", daemon=True).start()
+
+
+def _serve(loop: asyncio.AbstractEventLoop) -> None:
+    while True:
+        # These two stop a loop as well as their task, whose caller is the one to get them.
+        with contextlib.suppress(SystemExit, KeyboardInterrupt):
+            loop.run_forever()
+
+
+def _new_loop() -> asyncio.AbstractEventLoop:
+    if sys.platform == "win32":
+        return asyncio.new_event_loop()
+    import uvloop
+
+    return uvloop.new_event_loop()
+
+
+_inherited: list[object] = []
+
+
+def _after_fork() -> None:
+    _inherited.append(threads.running)  # collecting it would close sockets that the parent uses
+    vars(threads).update(vars(_Threads()))
+
+
+threads = _Threads()
+atexit.register(threads.close)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,1 @@
+"""Metrics that call no model."""

@@ -1,0 +1,139 @@
+"""The rows that a search works on, and the demos that their labels make."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from strop.data.dataset import Dataset, Example
+from strop.data.strata import spread
+from strop.engine.plan import Plan
+from strop.programs.predictor import Predictor
+from strop.runtime.encoding import digest, salvage, to_text
+from strop.signatures.field import TARGET, Field, answer_names
+
+Demo = dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Case:
+    """One row of one of a search's sets. It is equal only to itself."""
+
+    dataset: Dataset
+    example: Example
+    likeness: str
+
+    @property
+    def inputs(self) -> dict[str, Any]:
+        return self.example.inputs
+
+
+def likeness(inputs: Mapping[str, Any]) -> str:
+    """A digest shared by inputs that differ only in case and spacing."""
+    folded = {
+        name: " ".join(value.casefold().split()) if isinstance(value, str) else value
+        for name, value in inputs.items()
+        if value is not None
+    }
+    return digest(salvage(folded))
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Which of the data's columns hold the right outputs of which predictors."""
+
+    plan: Plan
+    dataset: Dataset
+
+    @cached_property
+    def columns(self) -> dict[str, dict[str, str]]:
+        """For the path of each predictor whose fields the rows can fill, each output's column."""
+        found = {}
+        for path, predictor in self._predictors.items():
+            inputs, outputs = predictor.signature.inputs, predictor.signature.outputs
+            sources = {name: column for name in outputs if (column := self._column_for(name))}
+            given = all(n in self.dataset.columns or not f.required for n, f in inputs.items())
+            answers = answer_names(outputs)
+            labelled = all(name in sources or not outputs[name].required for name in answers)
+            if given and labelled and sources.keys() & answers:
+                found[path] = sources
+        return found
+
+    def demo(self, path: str, case: Case) -> Demo | None:
+        """The row as a demo for the predictor at `path`, if it has a value for every field."""
+        if path not in self.columns:
+            return None
+        signature = self._predictors[path].signature
+        row = vars(case.dataset.expected(case.example, signature.outputs))
+        sources = {name: name for name in signature.inputs if name in row} | self.columns[path]
+        needed = [*signature.inputs, *answer_names(signature.outputs)]
+        fields, demo = {**signature.inputs, **signature.outputs}, {}
+        for name, column in sources.items():
+            try:
+                demo[name] = _value(fields[name], row.get(column))
+            except ValueError:
+                if name in needed and fields[name].required:
+                    return None
+        return demo
+
+    def demos(self, path: str, cases: Iterable[Case], k: int, seed: int) -> list[Demo]:
+        """`k` of the rows as demos: at random, but spread across the labels of a closed choice."""
+        demos = [demo for case in cases if (demo := self.demo(path, case))]
+        outputs = self._predictors[path].signature.outputs if demos else {}
+        choices = [name for name in answer_names(outputs) if outputs[name].choices]
+        return spread(demos, label=lambda demo: _label(demo, choices), seed=seed)[:k]
+
+    def stratum(self, case: Case) -> Hashable:
+        """The row's labels, as far as they are closed choices."""
+        return _label(vars(case.example.row), self._choice_columns)
+
+    def expected(self, case: Case) -> dict[str, Any]:
+        """The row's labels, by column."""
+        row = vars(case.example.row)
+        return {column: row[column] for column in self._label_columns if column in row}
+
+    @cached_property
+    def _predictors(self) -> dict[str, Predictor[Any]]:
+        return self.plan.program.predictors()
+
+    @cached_property
+    def _label_columns(self) -> list[str]:
+        named = [column for name in self._outputs if (column := self._column_for(name))]
+        return list(dict.fromkeys([*self.plan.targets(self.dataset.columns), *named, TARGET]))
+
+    @cached_property
+    def _choice_columns(self) -> list[str]:
+        closed = (name for name, field in self._outputs.items() if field.choices)
+        return [column for name in closed if (column := self._column_for(name))]
+
+    @cached_property
+    def _outputs(self) -> Mapping[str, Field]:
+        """The program's outputs. If it declares none, those of its last predictor."""
+        if declared := self.plan.program.interface.outputs:
+            return declared
+        signatures = [predictor.signature for predictor in self._predictors.values()]
+        consumed = {name for signature in signatures for name in signature.inputs}
+        final = [each for each in signatures if not consumed.issuperset(answer_names(each.outputs))]
+        return (final or signatures)[-1].outputs if signatures else {}
+
+    def _column_for(self, output: str) -> str | None:
+        compared = [c for c, o in self.plan.targets(self.dataset.columns).items() if o == output]
+        options = [*compared, output]
+        if answer_names(self._outputs) == [output]:
+            fields = [metric.field for metric in self.plan.metrics.values() if metric.field]
+            options = [*compared, *fields, output, TARGET]
+        spare = set(self.dataset.columns) - set(self.plan.program.interface.inputs)
+        return next((column for column in options if column in spare), None)
+
+
+def _value(field: Field, cell: Any) -> Any:
+    try:
+        return field.validate(cell)
+    except ValueError:
+        if isinstance(cell, list | tuple) and cell:  # any of these is right, so show the first
+            return field.validate(cell[0])
+        raise
+
+
+def _label(values: Mapping[str, Any], names: list[str]) -> Hashable:
+    return tuple(to_text(values.get(name)) for name in names)

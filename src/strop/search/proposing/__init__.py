@@ -1,0 +1,1 @@
+"""Making candidates: demos from a teacher's runs, and instructions from a model."""

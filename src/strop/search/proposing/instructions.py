@@ -1,0 +1,88 @@
+"""Asking a model for instructions, and telling it what it needs to know to write them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from strop.models.protocol import Model
+from strop.programs.module import Module
+from strop.programs.predictor import Predictor
+from strop.programs.tree import join
+from strop.runtime.encoding import to_text
+from strop.search.proposing.reflection import describe_step
+from strop.search.search import Search
+
+_LONGEST_VALUE = 600  # characters of one field that a proposer is shown
+_MOST_GROWTH = 4_000  # characters by which a proposal may outgrow the instructions it replaces
+_FOR_PROPOSALS = 0.3  # the most of what is left of a budget that one round of them takes
+
+ANGLES = (
+    "Say how to tell apart the cases that are easiest to confuse.",
+    "Be brief: one or two plain sentences.",
+    "Lay out a procedure of a few numbered steps.",
+    "Name the likely mistakes, and say how to avoid each.",
+    "Say who reads the output, and what they need it for.",
+    "Spell out what each output field must hold, and in what form.",
+    "Cast the model as the specialist who does this job best.",
+    "Say which clues in the input matter most, and which to ignore.",
+    "Say what to do when the input is unclear or unusual.",
+    "Have the model check its answer against the input before it replies.",
+    "Start afresh: keep the goal, but none of the present wording.",
+)
+
+
+def angles(search: Search, count: int) -> list[str]:
+    """A different brief for each proposal, which is where their variety comes from."""
+    briefs = search.rng.sample(ANGLES, len(ANGLES))
+    while len(briefs) < count:
+        briefs.append(" ".join(search.rng.sample(ANGLES, 2)))
+    return briefs[:count]
+
+
+async def propose(
+    search: Search,
+    writer: Predictor[Any],
+    briefs: Sequence[Mapping[str, Any]],
+    llm: Model | str | None,
+) -> list[Any | None]:
+    """The writer's outputs for each brief, or `None` if they are unusable or were not afforded."""
+    answers = await search.ask(writer, briefs[:1], llm)  # this shows what each will take
+    questions = []
+    with search.spending(_FOR_PROPOSALS):
+        for brief in briefs[1:]:
+            questions.append(search.pose(writer, brief, llm))
+    answers += [await search.answer(question) for question in questions]
+    return answers + [None] * (len(briefs) - len(answers))
+
+
+def usable(texts: Iterable[str], present: str) -> list[str]:
+    """Those that say something new, at a length that can be sent with every call."""
+    found = {" ".join(present.casefold().split()): present}
+    for text in map(str.strip, texts):
+        if any(map(str.isalpha, text)) and len(text) <= len(present) + _MOST_GROWTH:
+            found.setdefault(" ".join(text.casefold().split()), text)
+    return list(found.values())[1:]
+
+
+def with_instructions(program: Module, path: str, instructions: str) -> Module:
+    return program.update({join(path, "instructions"): instructions})
+
+
+def describe(program: Module, path: str) -> str:
+    """What the predictor at `path` takes and gives, and where it stands among the others."""
+    predictors = program.predictors()
+    lines = [describe_step(path, predictors[path])]
+    if len(predictors) > 1:
+        lines.append("All the steps of the program are:")
+        lines += (f"- {where!r}: {each.signature}" for where, each in predictors.items())
+    return "\n".join(lines)
+
+
+def excerpt(fields: Mapping[str, Any]) -> str:
+    """Fields on one line, with long values cut short."""
+    texts = {name: to_text(value) for name, value in fields.items()}
+    return to_text(
+        {
+            name: text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}…"
+            for name, text in texts.items()
+        }
+    )

@@ -1,0 +1,197 @@
+"""What a search did, and whether it helped."""
+
+import copy
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from strop.comparison.diff import Change, diff_states
+from strop.display.text import facts_as_html, facts_as_text, inert, number
+from strop.programs.module import Module
+from strop.runtime.encoding import plain
+from strop.runtime.errors import ConfigError
+from strop.runtime.usage import Usage
+from strop.search.record import HeldOut, SearchRecord, Spend, Status, TrialRecord, Verdict
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# Beside a module's cached properties, so that no copy, `update` or pickle carries it along.
+_SLOT = "_optimization_result"
+
+
+class OptimizationResult:
+    """Get one with `optimization_result`. `record` holds all of it as plain data."""
+
+    def __init__(self, record: SearchRecord, programs: Sequence[Module], path: Path | None) -> None:
+        self.record = record
+        self.log_path = path
+        self._programs = programs
+
+    @property
+    def status(self) -> Status:
+        return self.record.status
+
+    @property
+    def stop_reason(self) -> str | None:
+        return self.record.stopped
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.record.verdict
+
+    @property
+    def held_out(self) -> HeldOut | None:
+        """The winner against the original, on rows that the search never saw."""
+        return self.record.held_out
+
+    @property
+    def spend(self) -> dict[str, Spend]:
+        """What each role used, and the part of that which was not replayed from the cache."""
+        return self.record.spend
+
+    @property
+    def usage(self) -> Usage:
+        """What counted against the budget."""
+        return self.record.total.used
+
+    @property
+    def notes(self) -> list[str]:
+        return self.record.notes
+
+    @property
+    def trials(self) -> "pd.DataFrame":
+        """A row for each candidate. Its score is from the search, so it overstates the gain."""
+        import pandas as pd
+
+        return pd.DataFrame(map(_row, self.record.trials))
+
+    @property
+    def front(self) -> "pd.DataFrame":
+        """With several metrics, the trials that no other beats on all of them."""
+        import pandas as pd
+
+        return pd.DataFrame(self.record.front_scores, pd.Index(self.record.front, name="trial"))
+
+    @property
+    def lineage(self) -> list[int]:
+        """The numbers of the trials that the returned program descends from, and its own."""
+        found = {self.record.chosen}
+        for trial in reversed(self.record.trials):
+            found.update(trial.parents if trial.number in found else ())
+        return sorted(found)
+
+    @property
+    def changes(self) -> list[Change]:
+        """What differs between the original and the returned program."""
+        return diff_states(self.record.original, self.record.state(self.record.chosen))
+
+    @property
+    def diff(self) -> str:
+        """The changes as text to print."""
+        return inert("\n".join(line for c in self.changes for line in (str(c), *c.lines)))
+
+    def program(self, trial: int) -> Module:
+        """The program of any trial, such as another point of the front."""
+        if trial not in range(len(self._programs)):
+            raise ConfigError(f"The trials are 0 to {len(self._programs) - 1}, not {trial!r}.")
+        return self._programs[trial]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The result as JSON's types."""
+        path = str(self.log_path) if self.log_path else None
+        whole: dict[str, Any] = plain(self.record)
+        return whole | {
+            "lineage": self.lineage,
+            "changes": [change.to_dict() for change in self.changes],
+            "usage": plain(self.usage),
+            "log_path": path,
+        }
+
+    def _facts(self) -> list[tuple[str, str]]:
+        record, total = self.record, self.record.total
+        facts = [("verdict", _verdict(record))]
+        if held := record.held_out:
+            low, high = map(_signed, held.ci)
+            scores = f"{number(held.before)} → {number(held.after)} on {held.rows:,} rows"
+            facts.append(("held out", f"{scores}: {_signed(held.difference)} ({low} to {high})"))
+        chosen = record.trials[record.chosen]
+        facts.append(
+            ("returned", f"trial {chosen.number} ({chosen.note}), of {len(record.trials):,} tried")
+        )
+        facts += [("changed", str(change)) for change in self.changes]
+        for trial, point in zip(record.front, record.front_scores, strict=True):
+            listed = ", ".join(f"{name} {number(score)}" for name, score in point.items())
+            facts.append(("trade-off", f"trial {trial}: {listed}"))
+        facts.append(("stopped", record.stopped or "not yet"))
+        facts += [(role, str(spend.used)) for role, spend in record.spend.items()]
+        if replayed := total.used.calls - total.spent.calls:
+            facts.append(("paid for", f"{total.spent} ({replayed:,} replayed)"))
+        facts += [("note", note) for note in record.notes]
+        return facts + ([("record", str(self.log_path))] if self.log_path else [])
+
+    def _title(self) -> str:
+        record = self.record
+        metric = f" on {record.metric}" if record.metric else ""
+        direction = "" if record.higher_is_better else " (lower is better)"
+        return f"{record.optimizer}{metric}{direction}: {record.status}"
+
+    def __repr__(self) -> str:
+        return facts_as_text(self._title(), self._facts())
+
+    def _repr_html_(self) -> str:
+        return facts_as_html(self._title(), self._facts())
+
+
+def optimization_result(program: Module) -> OptimizationResult:
+    """The result of the search that returned `program`.
+
+    >>> optimization_result(tuned).verdict
+    'better'
+    """
+    result = getattr(program, "__dict__", {}).get(_SLOT)
+    if not isinstance(result, OptimizationResult):
+        raise ConfigError(
+            "This is not a program that compile or optimize_grid returned. One that was updated, "
+            "copied or loaded since has no result: the search's record is in the log folder."
+        )
+    return result
+
+
+def with_result(result: OptimizationResult) -> Any:
+    """A copy of the chosen program that knows its result. The original stays as it was."""
+    program = copy.copy(result.program(result.record.chosen))
+    vars(program)[_SLOT] = result
+    return program
+
+
+def _row(trial: TrialRecord) -> dict[str, Any]:
+    own = {
+        "trial": trial.number,
+        "parents": trial.parents,
+        "note": trial.note,
+        "status": trial.status,
+        "score": trial.score,
+        "rows": trial.rows,
+        "scored_on": trial.scored_on,
+        "failures": trial.failures,
+        "calls": trial.spend.calls,
+        "tokens": trial.spend.total_tokens,
+        "cost": trial.spend.cost,
+    }
+    more = trial.facts | (trial.scores if len(trial.scores) > 1 else {})
+    return own | {f"{name}_" if name in own else name: value for name, value in more.items()}
+
+
+def _verdict(record: SearchRecord) -> str:
+    return {
+        "better": "better than the original",
+        "worse": "the winner was worse than the original, so the original is returned",
+        "inconclusive": "inconclusive: the difference may be chance",
+        "unconfirmed": "unconfirmed: it was not measured on held-out rows",
+        "unchanged": "unchanged: nothing beat the original",
+    }[record.verdict]
+
+
+def _signed(value: float) -> str:
+    return f"{'+' * (value > 0)}{number(value)}"

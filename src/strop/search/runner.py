@@ -1,0 +1,233 @@
+"""Spending for a search: running candidates on rows, and asking models for proposals."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from strop.engine.engine import Engine
+from strop.engine.job import Job
+from strop.engine.plan import Plan, prepare
+from strop.log.records import TracedSample
+from strop.models.protocol import Model
+from strop.programs.module import Module
+from strop.programs.tree import UNKNOWN
+from strop.runtime.errors import BudgetError, CallError, Failure
+from strop.runtime.scope import SCOPE
+from strop.runtime.trace import Branch, Recorder, usage_of
+from strop.search.budget import Kind, Ledger
+from strop.search.cases import Case
+from strop.search.record import Spend
+from strop.search.trial import Outcome, Scale, Trial
+
+_ATTEMPTS = 3  # at a row that the provider lets down, each with the client's own retries
+_OUTAGE = 20  # so many such steps in a row, and not all of one candidate, end the search
+_TRACES = 5_000
+
+
+class OutageError(BudgetError):
+    """The provider has stopped answering, so further scores would say nothing."""
+
+
+class Rollout(NamedTuple):
+    trial: Trial
+    case: Case
+    epoch: int = 1
+
+
+class Question:
+    """A proposal under way. `await search.answer(question)` gives its outputs."""
+
+    def __init__(self, kind: Kind, role: str) -> None:
+        self.kind, self.role = kind, role
+        self.recorder = Recorder()
+        self.task: asyncio.Task[Any]
+
+
+class Runner:
+    """Results take effect a whole batch at a time and in order, never as they arrive."""
+
+    def __init__(self, plan: Plan, engine: Engine, ledger: Ledger, traced: Iterable[Case]) -> None:
+        self.plan, self.engine, self.ledger = plan, engine, ledger
+        self.scales = Scale.each_of(plan.metrics)
+        self.after_batch: Callable[[], None] = lambda: None
+        self.unaddressed: set[str] = set()
+        """The paths at which a model was called by a predictor that is no part of the tree."""
+        self.failures: dict[str, list[Failure]] = {}
+        """The proposals that came to nothing, by role."""
+        self._traced = set(traced)
+        self._samples: dict[Rollout, TracedSample] = {}
+        self._kinds: dict[Trial, Kind] = {}
+        self._open: list[Question] = []
+        self._asked = 0
+        self._let_down: list[object] = []
+
+    def kind(self, trial: Trial) -> Kind:
+        if trial not in self._kinds:
+            self._kinds[trial] = trial, tuple(model.name for model in self._models(trial))
+        return self._kinds[trial]
+
+    async def score(self, runs: Iterable[Rollout], role: str | None = None) -> None:
+        """Give each trial an outcome on its row, unless it has one."""
+        runs = list(dict.fromkeys(runs))
+        for _ in range(2):
+            await self._perform([run for run in runs if _wanted(run)], role, None)
+
+    async def samples(self, runs: Sequence[Rollout], role: str | None = None) -> list[TracedSample]:
+        """The whole sample of each run."""
+        found = {run: self._samples[run] for run in runs if run in self._samples}
+        for _ in range(2):
+            await self._perform(
+                [
+                    run
+                    for run in dict.fromkeys(runs)
+                    if run not in found or (run.epoch == 1 and _wanted(run))
+                ],
+                role,
+                found,
+            )
+        return [found[run] for run in runs]
+
+    def pose(self, module: Module, inputs: Mapping[str, Any], role: str, draw: str) -> Question:
+        """Start a call of `module`. It is booked when it is answered."""
+        question = Question(((role, module.interface), role), role)
+        self.ledger.batch([question.kind])
+        self.ledger.promised[question] = self.ledger.size(question.kind) or 0.0
+        self._asked += 1
+        branch = Branch(f"{role}/{draw}/{self._asked}")
+
+        async def call() -> Any:
+            SCOPE.set(replace(self.engine.scope, recorder=question.recorder, branch=branch))
+            try:
+                return await module.acall(**inputs)
+            except CallError as error:
+                return Failure.of(error)
+
+        question.task = asyncio.create_task(call())
+        self._open.append(question)
+        return question
+
+    async def answer(self, question: Question) -> Any | None:
+        meter = self.engine.client.meter
+        await asyncio.wait([question.task], timeout=meter.seconds_left if meter else None)
+        if meter and not question.task.done():
+            raise meter.exhausted("max_seconds")
+        self._book(question)
+        outputs = question.task.result()
+        if isinstance(outputs, Failure):
+            self.failures.setdefault(question.role, []).append(outputs)
+            self._watch([(question, outputs.transient)], outputs)
+            return None
+        return outputs
+
+    async def settle(self, wait: bool) -> None:
+        """Book the questions whose answers were never fetched, after waiting or cancelling."""
+        tasks = [question.task for question in self._open]
+        try:
+            if tasks and wait:
+                meter = self.engine.client.meter
+                await asyncio.wait(tasks, timeout=meter.seconds_left if meter else None)
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+            for question in list(self._open):
+                self._book(question)
+
+    def _book(self, question: Question) -> None:
+        if question in self._open:
+            self._open.remove(question)
+            del self.ledger.promised[question]
+            spend = Spend(*usage_of(question.recorder.events))
+            self.ledger.book(question.kind, [(question.role, spend)])
+
+    def _models(self, trial: Trial) -> list[Model]:
+        models = (each.llm or self.plan.ambient for each in trial.program.predictors().values())
+        return [model for model in models if model]
+
+    async def _perform(
+        self, runs: list[Rollout], role: str | None, found: dict[Rollout, TracedSample] | None
+    ) -> None:
+        for trial in dict.fromkeys(run.trial for run in runs if not run.trial.outcomes):
+            await prepare(self._models(trial), self.engine.client.meter)
+        while runs:
+            count = self.ledger.batch(self.kind(run.trial) for run in runs)
+            await self._batch(runs[:count], role, found)
+            runs = runs[count:]
+            self.after_batch()
+
+    async def _batch(
+        self, runs: list[Rollout], role: str | None, found: dict[Rollout, TracedSample] | None
+    ) -> None:
+        jobs = [Job(trial.program, case.dataset, case.example, n) for trial, case, n in runs]
+        place = {id(job): run for job, run in zip(jobs, runs, strict=True)}
+        done: dict[Rollout, TracedSample] = {}
+
+        def keeps(run: Rollout) -> bool:
+            return found is not None or run.case in self._traced
+
+        def emit(job: Job, sample: TracedSample) -> None:
+            run = place[id(job)]
+            self.unaddressed.update(
+                event.path
+                for event in sample.events
+                if event.kind == "model" and UNKNOWN in event.path.split(".")
+            )
+            sample.judge_events = []
+            done[run] = sample if keeps(run) else replace(sample, events=[], outputs=None)
+
+        began, abandoned = time.monotonic(), self.engine.abandoned
+        try:
+            # One candidate's rows after another's, so that a server's prefix cache is of use.
+            await self.engine.run(sorted(jobs, key=lambda job: place[id(job)].trial.number), emit)
+        finally:
+            # What a batch that was cut short has used is booked. Its scores are not kept, since
+            # which of its rows finished is a matter of timing.
+            for run in filter(done.__contains__, runs):
+                sample = done[run]
+                solver = role or "solver", Spend(sample.usage, sample.spent)
+                judge = role or "judge", Spend(sample.judge_usage, sample.judge_spent)
+                self.ledger.book(self.kind(run.trial), [solver, judge])
+            if (lost := self.engine.abandoned).calls > abandoned.calls:
+                self.engine.abandoned = abandoned
+                self.ledger.by_role[role or "solver"] += Spend(lost, lost)
+        if not any(sample.replayed for sample in done.values()):
+            pace = (time.monotonic() - began) / len(runs)
+            self.ledger.pace = min(self.ledger.pace or pace, pace)
+
+        for run in runs:
+            trial, sample = run.trial, done[run]
+            outcome = Outcome.of(sample, trial.outcomes.get(run.case))
+            for scale in self.scales:
+                scale.see(outcome)
+            if run.epoch == 1:
+                trial.spend = trial.spend if trial.outcomes else self.ledger.used
+                trial.outcomes[run.case] = outcome
+            if found is not None:
+                found[run] = sample
+            if keeps(run):
+                self._samples[run] = sample
+                if len(self._samples) > _TRACES:  # one that is wanted again comes from the cache
+                    del self._samples[next(iter(self._samples))]
+        failures = [done[run].failure for run in runs]
+        faults = [bool(failure and failure.transient) for failure in failures]
+        self._watch(zip((run.trial for run in runs), faults, strict=True), failures[-1])
+
+    def _watch(self, steps: Iterable[tuple[object, bool]], last: Failure | None) -> None:
+        for source, let_down in steps:
+            if let_down:
+                self._let_down.append(source)
+            else:
+                self._let_down.clear()
+        sources = set(self._let_down)
+        original = any(isinstance(source, Trial) and not source.number for source in sources)
+        if len(self._let_down) >= _OUTAGE and (len(sources) > 1 or original):
+            self._let_down.clear()
+            raise OutageError(f"the provider keeps failing ({last})")
+
+
+def _wanted(run: Rollout) -> bool:
+    outcome = run.trial.outcomes.get(run.case)
+    return outcome is None or 0 < outcome.outages < _ATTEMPTS

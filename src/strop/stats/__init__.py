@@ -1,0 +1,1 @@
+"""Statistics over rows, and their intervals."""
