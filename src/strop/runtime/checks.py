@@ -1,0 +1,51 @@
+"""Checks of options' names and values, so that a mistake shows before anything is spent."""
+
+import math
+from collections.abc import Collection, Iterable
+from typing import NoReturn, TypeGuard
+
+from strop.runtime.errors import ConfigError, suggest
+
+
+def check_count(name: str, given: object, least: int = 1) -> None:
+    if type(given) is not int or given < least:
+        _refuse(name, f"a whole number of {least} or more", given)
+
+
+def check_number(name: str, given: object) -> None:
+    if not (_is_number(given) and math.isfinite(given)):
+        _refuse(name, "a number", given)
+
+
+def check_seconds(name: str, given: object) -> None:
+    """Infinity passes, and means no limit."""
+    if not (_is_number(given) and given > 0):
+        _refuse(name, "a number of seconds above 0", given)
+
+
+def check_share(name: str, given: object) -> None:
+    if not (_is_number(given) and 0 <= given <= 1):
+        _refuse(name, "a share from 0 to 1", given)
+
+
+def check_names(
+    given: Iterable[str], known: Collection[str], kind: str = "option", owner: str | None = None
+) -> None:
+    """Refuse a name that is not `known`, and offer the nearest one or else all of them.
+
+    >>> check_names(["epoch"], ["epochs", "budget"], owner="evaluate")
+    ConfigError: evaluate has no option 'epoch'. Did you mean 'epochs'?
+    """
+    for name in given:
+        if name not in known:
+            lacks = f"{owner} has no" if owner else "There is no"
+            hint = suggest(str(name), known) or f" The {kind}s are: {', '.join(known)}."
+            raise ConfigError(f"{lacks} {kind} {name!r:.60}.{hint}")
+
+
+def _is_number(given: object) -> TypeGuard[float]:
+    return isinstance(given, int | float) and not isinstance(given, bool)
+
+
+def _refuse(name: str, wanted: str, given: object) -> NoReturn:
+    raise ConfigError(f"{name} must be {wanted}, not {given!r:.60}.")
