@@ -77,6 +77,7 @@ from .runtime.errors import TimedOutError as TimedOutError
 from .runtime.errors import TruncatedError as TruncatedError
 from .runtime.messages import Message as Message
 from .runtime.messages import ToolCall as ToolCall
+from .runtime.score import Score as Score
 from .runtime.trace import Event as Event
 from .runtime.trace import Trace as Trace
 from .runtime.tracing import tracing as tracing
@@ -88,7 +89,6 @@ from .scoring.custom import metric_with_trace as metric_with_trace
 from .scoring.judges.graded import model_graded_fact as model_graded_fact
 from .scoring.judges.graded import model_graded_qa as model_graded_qa
 from .scoring.metric import Metric as Metric
-from .scoring.metric import Score as Score
 from .scoring.rules.detect import detect_answer as detect_answer
 from .scoring.rules.detect import detect_exact as detect_exact
 from .scoring.rules.detect import detect_includes as detect_includes

@@ -12,11 +12,10 @@ from strop.models.choice import ambient_model
 from strop.models.client import Client
 from strop.models.protocol import Model
 from strop.runtime.budget import Meter
-from strop.runtime.concurrency.bridge import LOOP_THREAD
 from strop.runtime.concurrency.collector import collecting_less_often
 from strop.runtime.concurrency.semaphore import Semaphore
 from strop.runtime.errors import BudgetError
-from strop.runtime.scope import Scope, current
+from strop.runtime.scope import LOOP_THREAD, Scope, current
 from strop.runtime.trace import usage_of
 from strop.runtime.usage import NO_USAGE
 from strop.scoring.metric import Metric
@@ -63,7 +62,7 @@ class Engine:
             llm=ambient_model(),
             client=self.client,
             listeners=outer.listeners,
-            host=(outer.host or LOOP_THREAD) if fixed == 1 else None,
+            waiter=(outer.waiter or LOOP_THREAD) if fixed == 1 else None,
         )
 
     async def __aenter__(self) -> Self:
@@ -113,7 +112,7 @@ class Engine:
         if not self._rows.try_enter():
             await self._rows.enter()
         sample = job.blank()
-        self._runs_user_code |= job.program.runs_user_code
+        self._runs_user_code |= job.program.__runs_user_code__
         try:
             if self._cluster:
                 await self._cluster.perform(job, sample)

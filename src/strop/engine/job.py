@@ -65,7 +65,7 @@ async def perform(
         prediction = await _solve(job, sample, _enter(scope, draws), timeout)
     elif sample.outputs is None:
         prediction = None
-    elif (prediction := restore(sample.outputs, sample.types, job.program.declared)) is None:
+    elif (prediction := restore(sample.outputs, sample.types, job.program.__signatures__)) is None:
         prediction, standing = Prediction(sample.outputs), _standing(job.earlier, metrics)
     if not metrics:
         return

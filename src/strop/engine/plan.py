@@ -48,7 +48,7 @@ class Plan:
         given = None if llm is None else as_model(llm)
         ambient = given or ambient_model()
         own = [predictor.llm for predictor in program.predictors().values()]
-        opaque = program.runs_user_code
+        opaque = program.__runs_user_code__
         used = [model or ambient for model in own] or [ambient] * opaque
         solvers = list({id(model): model for model in used if model}.values())
 

@@ -6,7 +6,7 @@ import pandas as pd
 
 from strop.log.records import Mark, Sample
 from strop.log.tally import Scores
-from strop.runtime.grades import GRADES, grade_of
+from strop.runtime.score import GRADES, grade_of
 from strop.runtime.usage import Usage
 
 if TYPE_CHECKING:

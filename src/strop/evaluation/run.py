@@ -195,7 +195,11 @@ class Run:
             writer.append(sample)
             counter.add(sample)
             outputs, types = sample.outputs, sample.types
-            if outputs and types and not restore(salvage(outputs), types, job.program.declared):
+            if (
+                outputs
+                and types
+                and not restore(salvage(outputs), types, job.program.__signatures__)
+            ):
                 self.live[sample.row, sample.epoch] = outputs
 
         stopped, raised = None, None
@@ -231,4 +235,4 @@ def _reason(error: BaseException) -> str:
 
 
 def _default_name(data: Any, program: Module) -> str:
-    return Path(data).stem if isinstance(data, str | os.PathLike) else program.label
+    return Path(data).stem if isinstance(data, str | os.PathLike) else program.__label__

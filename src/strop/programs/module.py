@@ -40,7 +40,7 @@ class Module(tree.Node, Generic[Out]):
     ...         return self.respond(question=question, context=search(query))
     """
 
-    saved: ClassVar[tuple[str, ...]] = ()
+    __saved__: ClassVar[tuple[str, ...]] = ()
     """The fields that `save` keeps, besides numbers and bools."""
 
     if TYPE_CHECKING:
@@ -61,8 +61,8 @@ class Module(tree.Node, Generic[Out]):
         inputs = self.interface.check_inputs(inputs)
         scope = current()
         path = tree.path_from(scope.module, scope.path, self)
-        with span("module", self.label, inputs, path, self) as event:
-            event.outputs = result = await self.run(inputs)
+        with span("module", self.__label__, inputs, path, self) as event:
+            event.outputs = result = await self.__run__(inputs)
         return result
 
     def stream(self, /, **inputs: Any) -> "Generator[Update, None, None]":
@@ -84,7 +84,7 @@ class Module(tree.Node, Generic[Out]):
 
         return astream(self, inputs, copy_context())
 
-    async def run(self, inputs: dict[str, Any]) -> Out:
+    async def __run__(self, inputs: dict[str, Any]) -> Out:
         """Produce the outputs from checked inputs. The built-in module types override this."""
         result = await call_user(self.forward, **inputs)
         return cast(Out, Prediction(result) if type(result) is dict else result)
@@ -93,19 +93,19 @@ class Module(tree.Node, Generic[Out]):
     def interface(self) -> Signature[Any]:
         """The program's inputs, and its outputs if they are declared."""
         if not hasattr(self, "forward"):
-            raise ConfigError(f"{self.label} needs a method `forward(self, <inputs>)`.")
+            raise ConfigError(f"{self.__label__} needs a method `forward(self, <inputs>)`.")
         if (
             not (inputs := parameters_of(self.forward))
             and inspect.getfullargspec(self.forward).varkw
         ):
             raise ConfigError(
-                f"{self.label}.forward must name its inputs, as in `forward(self, question)`: "
+                f"{self.__label__}.forward must name its inputs, as in `forward(self, question)`: "
                 "they say which columns of the data it is given."
             )
         return Signature(inputs, {})
 
     @cached_property
-    def declared(self) -> list[Signature[Any]]:
+    def __signatures__(self) -> list[Signature[Any]]:
         """Every signature in the program, outermost first: where an output's type may be found."""
         parts = [part for _, part in self.walk()]
         returned = [
@@ -114,12 +114,16 @@ class Module(tree.Node, Generic[Out]):
         return [self.interface, *returned, *(part.interface for part in parts[1:])]
 
     @property
-    def label(self) -> str:
+    def __label__(self) -> str:
         """What it is called in traces."""
         return type(self).__name__
 
+    @property
+    def label(self) -> str:
+        return self.__label__
+
     @cached_property
-    def runs_user_code(self) -> bool:
+    def __runs_user_code__(self) -> bool:
         """Whether it may wait on other things than models, or call modules outside its tree."""
         return any(
             hasattr(part, "forward")
@@ -148,7 +152,7 @@ class Module(tree.Node, Generic[Out]):
         """The exact messages and schema that a call would send, without sending them."""
         parts = ", ".join(map(repr, self.predictors())) or "none"
         raise ConfigError(
-            f"What {self.label} sends depends on how it runs. Render one of its predictors "
+            f"What {self.__label__} sends depends on how it runs. Render one of its predictors "
             f"({parts}) with program.predictors()[path].render(...), or read a trace."
         )
 

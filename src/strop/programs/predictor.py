@@ -46,7 +46,7 @@ class Predictor(Module[Out]):
     neighbours: Neighbours | None = dataclasses.field(default=None, kw_only=True)
     """Rows of which the nearest follow the demos in each call. `KNNFewShot` sets them."""
 
-    saved: ClassVar[tuple[str, ...]] = ("instructions", "demos", "template", "settings")
+    __saved__: ClassVar[tuple[str, ...]] = ("instructions", "demos", "template", "settings")
 
     def __post_init__(self) -> None:
         if not isinstance(self.instructions, str):
@@ -63,7 +63,7 @@ class Predictor(Module[Out]):
         return self.signature
 
     @property
-    def label(self) -> str:
+    def __label__(self) -> str:
         return "chain_of_thought" if REASONING in self.signature.outputs else "module"
 
     @cached_property
@@ -91,7 +91,7 @@ class Predictor(Module[Out]):
         demos = [*self.demos, *(demo for demo in near if demo not in self.demos)]
         return dataclasses.replace(self, demos=demos, neighbours=None)
 
-    async def run(self, inputs: dict[str, Any]) -> Out:
+    async def __run__(self, inputs: dict[str, Any]) -> Out:
         shown = await self.for_inputs(inputs) if self.neighbours else self
         return await shown.respond(inputs)
 
@@ -118,7 +118,9 @@ class Predictor(Module[Out]):
         return [super().__fingerprint__(), self.prompt.digest]
 
     def __repr__(self) -> str:
-        return f"<{self.label} {self.signature}{f', {len(self.demos)} demos' * bool(self.demos)}>"
+        return (
+            f"<{self.__label__} {self.signature}{f', {len(self.demos)} demos' * bool(self.demos)}>"
+        )
 
 
 @overload

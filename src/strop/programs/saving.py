@@ -110,7 +110,7 @@ def _state(part: Module) -> dict[str, Any]:
     # Other text stays out, since a user's module may well hold a key or a password.
     for field in dataclasses.fields(cast(Any, part)):
         value = getattr(part, field.name)
-        if field.name in part.saved or _is_number(field, value):
+        if field.name in part.__saved__ or _is_number(field, value):
             infinite = isinstance(value, float) and not math.isfinite(value)
             state[field.name] = {"float": str(value)} if infinite else value
     return state

@@ -20,7 +20,7 @@ from strop.runtime.tracing import trace_of
 from strop.signatures.record import Prediction
 from strop.signatures.signature import Signature
 
-Kind = Literal["step_start", "step_end", "tool_start", "tool_end", "partial", "final"]
+UpdateKind = Literal["step_start", "step_end", "tool_start", "tool_end", "partial", "final"]
 
 _THOUGHTS = re.compile(r"\s*<think>.*?(?:</think>|\Z)", re.DOTALL)
 _NUMERIC = "0123456789+-.eE"
@@ -35,7 +35,7 @@ class Update:
     before. The `final` update has the call's result as its `outputs`, and its `trace`.
     """
 
-    kind: Kind
+    kind: UpdateKind
     event: Event
     outputs: Any = None
     trace: Trace | None = None
@@ -94,12 +94,14 @@ def _start(
     scope = context.run(current)
     reporter = _Reporter(send, scope.on_text)
     listeners = (*scope.listeners, reporter)
-    # No host: the caller's thread is busy reading the stream.
-    streaming = replace(scope, listeners=listeners, on_text=reporter.hear, host=None, visit=None)
+    # No waiter: the caller's thread is busy reading the stream.
+    streaming = replace(
+        scope, listeners=listeners, on_text=reporter.hear, waiter=None, sync_call=None
+    )
     context.run(SCOPE.set, streaming)
     call = asyncio.get_running_loop().create_task(program.acall(**inputs), context=context)
-    if scope.visit:  # so that it is cancelled with the row
-        scope.visit.tasks.add(call)
+    if scope.sync_call:  # so that it is cancelled with the row
+        scope.sync_call.tasks.add(call)
 
     def finish(call: asyncio.Task[Any]) -> None:
         if not call.cancelled():
@@ -134,7 +136,7 @@ class _Reporter:
             if not event.error:
                 self.send(Update("final", event, event.outputs, trace_of(event, recorder)))
         elif event.kind != "model":
-            kind: Kind = "tool_end" if event.kind == "tool" else "step_end"
+            kind: UpdateKind = "tool_end" if event.kind == "tool" else "step_end"
             self.send(Update(kind, event, event.outputs))
         elif (draft := self.drafts.pop(id(event), None)) and event.replayed:
             self._show(event, draft, event.outputs.content)

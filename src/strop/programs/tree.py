@@ -18,7 +18,7 @@ class Node:
     """A dataclass whose fields may hold nodes, alone or in lists, tuples and dicts."""
 
     @cached_property
-    def _paths(self) -> dict[int, str]:
+    def __paths__(self) -> dict[int, str]:
         """Where each node below is, by identity. A direct child wins over a deeper twin."""
         nodes = [*list(walk(self))[1:], *_children(self)]
         return {id(node): path for path, node in nodes}
@@ -42,7 +42,7 @@ def path_from(caller: Node | None, path: str, called: Node) -> str:
     """The path of a node that is called by the node at `path`."""
     if caller is None or caller is called:
         return path
-    return join(path, caller._paths.get(id(called), UNKNOWN))
+    return join(path, caller.__paths__.get(id(called), UNKNOWN))
 
 
 def update(root: N, changes: Mapping[str, Any]) -> N:

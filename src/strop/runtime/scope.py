@@ -1,19 +1,45 @@
 """The one context variable: which model to use, and where calls are recorded."""
 
+import asyncio
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
+from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec.structs import replace
 
 if TYPE_CHECKING:
-    from strop.runtime.concurrency.bridge import Host, Visit
     from strop.runtime.trace import Branch, Event, Listener, Recorder
+
+
+class Waiter:
+    """A thread that is waiting in `run_sync`, and can run users' sync code meanwhile."""
+
+    __slots__ = ("free", "inbox")
+
+    def __init__(self) -> None:
+        self.inbox: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self.free = True
+
+
+LOOP_THREAD = Waiter()
+"""Stands for the thread of an async caller that wants users' code run right there."""
+
+
+class SyncCall:
+    """A call of a user's sync function: the loop to call back to, and the calls under way."""
+
+    __slots__ = ("abandoned", "loop", "tasks")
+
+    def __init__(self, loop: asyncio.AbstractEventLoop | None) -> None:
+        self.loop = loop
+        self.tasks: set[asyncio.Task[Any]] = set()
+        self.abandoned = False
 
 
 class Scope(msgspec.Struct, frozen=True):
@@ -39,8 +65,8 @@ class Scope(msgspec.Struct, frozen=True):
     feedback: str = ""
     """Advice from a failed attempt, which each predictor below adds to its request."""
 
-    host: "Host | None" = None
-    visit: "Visit | None" = None
+    waiter: "Waiter | None" = None
+    sync_call: "SyncCall | None" = None
 
 
 SCOPE: ContextVar[Scope] = ContextVar("strop", default=Scope())  # noqa: B039 (it is frozen)

@@ -12,9 +12,10 @@ from strop.models.protocol import Model
 from strop.runtime.concurrency.bridge import call_user, run_sync
 from strop.runtime.errors import MetricError
 from strop.runtime.fingerprint import fingerprint, name_of
+from strop.runtime.score import Score
 from strop.runtime.trace import Trace
 from strop.scoring.columns import need_column
-from strop.scoring.metric import Metric, Score
+from strop.scoring.metric import Metric
 from strop.signatures.field import answer_names
 from strop.signatures.record import Prediction, Row
 from strop.signatures.signature import Signature

@@ -1,84 +1,16 @@
 """The one contract that every scorer and metric meets."""
 
-import math
-import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
-from decimal import Decimal
 from typing import Any
 
 from strop.models.protocol import Model
 from strop.runtime.concurrency.bridge import run_sync
 from strop.runtime.errors import MetricError
-from strop.runtime.grades import GRADES, Grade, grade_of
+from strop.runtime.score import Score as Score
 from strop.runtime.trace import Trace
 from strop.signatures.record import Prediction, Row
 from strop.signatures.signature import Signature, as_prediction
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Score:
-    """A number, and what a person or an optimizer should learn from it.
-
-    It compares like its number, and is true when that is above 0.
-
-    >>> Score(0.5, feedback="The city is right but the country is missing.")
-    """
-
-    value: float
-    feedback: str | None = None
-    passed: bool = field(default=False, init=False, repr=False)
-    """Whether it was given as `True` or `"C"`. The number 1 may be the worst of its scale."""
-
-    def __post_init__(self) -> None:
-        given: Any = self.value
-        if type(given) is not float or not math.isfinite(given):
-            object.__setattr__(self, "value", _number(given))
-            graded = not isinstance(given, numbers.Number) or isinstance(given, bool)
-            object.__setattr__(self, "passed", graded and self.value == 1)
-        if self.feedback is not None and type(self.feedback) is not str:
-            object.__setattr__(self, "feedback", str(self.feedback))
-
-    @classmethod
-    def of(cls, result: object) -> "Score":
-        """Read what a metric returned."""
-        if isinstance(result, Score):
-            return result
-        if isinstance(result, Mapping) and "score" in result:
-            return cls(result["score"], result.get("feedback"))
-        return cls(_number(result))
-
-    @property
-    def grade(self) -> Grade:
-        return grade_of(self.value)
-
-    def __float__(self) -> float:
-        return self.value
-
-    def __bool__(self) -> bool:
-        return self.value > 0
-
-    def __eq__(self, other: object) -> bool:
-        if isinstance(other, Score):
-            return (self.value, self.feedback) == (other.value, other.feedback)
-        return self.value == other
-
-    def __hash__(self) -> int:
-        return hash(self.value)
-
-
-def _number(result: Any) -> float:
-    if isinstance(result, str) and result in GRADES:
-        return GRADES[result]
-    if getattr(result, "ndim", None) == 0:  # NumPy's scalars
-        result = result.item()
-    if isinstance(result, numbers.Real | Decimal | Score) and math.isfinite(result):
-        return float(result)
-    raise MetricError(
-        "A metric returns a bool, a finite number, 'C', 'P' or 'I', a Score, or "
-        f"{{'score': ..., 'feedback': ...}}, not {result!r:.80}."
-    )
 
 
 class Metric(ABC):

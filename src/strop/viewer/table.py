@@ -12,7 +12,7 @@ from strop.evaluation.rows import target_columns
 from strop.log.reader import Log
 from strop.log.records import Mark, MetricInfo, Start
 from strop.runtime.encoding import to_text
-from strop.runtime.grades import grade_of
+from strop.runtime.score import grade_of
 from strop.signatures.field import answer_names
 from strop.viewer.follower import Piece
 

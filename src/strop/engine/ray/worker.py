@@ -33,8 +33,9 @@ from strop.models.client import Client, Watcher
 from strop.models.protocol import Model, Reply, Request
 from strop.runtime.errors import ConfigError, DataError, Failure
 from strop.runtime.scope import Scope, current
+from strop.runtime.score import Score
 from strop.runtime.trace import Recorder, Trace
-from strop.scoring.metric import Metric, Score
+from strop.scoring.metric import Metric
 from strop.signatures.field import Field
 from strop.signatures.record import Prediction, Row
 

@@ -9,7 +9,7 @@ from strop.programs.arguments import caller, check_count, check_module
 from strop.programs.module import Module, Out
 from strop.programs.modules.attempts import Retrying, Reward, discard, read_reward
 from strop.runtime.errors import ConfigError, InvalidOutputError
-from strop.runtime.grades import GRADES
+from strop.runtime.score import GRADES
 from strop.runtime.tracing import this_call
 from strop.signatures.record import Prediction, Record
 
@@ -31,9 +31,7 @@ class Asserted(Retrying[Out]):
         if not any(self._checks):
             raise ConfigError("with_assertions needs a check: hard={'It must ...': function}.")
 
-    @property
-    def label(self) -> str:
-        return "with_assertions"
+    __label__ = "with_assertions"
 
     @cached_property
     def _checks(self) -> list[Ready]:
@@ -52,7 +50,7 @@ class Asserted(Retrying[Out]):
         feedback = "\n".join(f"Failed check: {message}" for message in hard + soft)
         return Reward(reward, feedback, passed=not feedback)
 
-    async def run(self, inputs: dict[str, Any]) -> Out:
+    async def __run__(self, inputs: dict[str, Any]) -> Out:
         attempts = await self.up_to(1 + self.max_retries, inputs)
         best = self.best(attempts)
         reward, unmet, _ = best.reward

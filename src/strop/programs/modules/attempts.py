@@ -19,8 +19,8 @@ from strop.runtime.errors import (
     StropError,
     TruncatedError,
 )
-from strop.runtime.grades import GRADES
 from strop.runtime.scope import current, scoped
+from strop.runtime.score import GRADES
 from strop.runtime.trace import Event, gather
 from strop.runtime.tracing import below, this_call
 from strop.signatures.field import answer_names
@@ -162,15 +162,13 @@ class Refine(Retrying[Out]):
     threshold: float | EllipsisType | None = ...
 
     def __post_init__(self) -> None:
-        check_module(self.module, f"The first argument of {self.label}")
+        check_module(self.module, f"The first argument of {self.__label__}")
         check_count("n", self.n)
         if not isinstance(self.threshold, int | float | EllipsisType | None):
             raise ConfigError(f"threshold= must be a number or None, not {self.threshold!r:.60}.")
         _ = self._reward
 
-    @property
-    def label(self) -> str:
-        return "refine"
+    __label__ = "refine"
 
     @cached_property
     def _reward(self) -> Callable[[Prediction, Record], Awaitable[Any]]:
@@ -182,20 +180,18 @@ class Refine(Retrying[Out]):
             passed = self.threshold is not None and value >= self.threshold
         return Reward(value, feedback or f"That scored {value:g}.", passed)
 
-    async def run(self, inputs: dict[str, Any]) -> Out:
+    async def __run__(self, inputs: dict[str, Any]) -> Out:
         return self.best(await self.up_to(self.n, inputs)).result
 
 
 class BestOfN(Refine[Out]):
     advises: ClassVar[bool] = False
 
-    @property
-    def label(self) -> str:
-        return "best_of_n"
+    __label__ = "best_of_n"
 
-    async def run(self, inputs: dict[str, Any]) -> Out:
+    async def __run__(self, inputs: dict[str, Any]) -> Out:
         if self.threshold is not None:
-            return await super().run(inputs)
+            return await super().__run__(inputs)
         return self.best(await gather([partial(self.rated, inputs)] * self.n)).result
 
 

@@ -26,7 +26,7 @@ class Ensemble(Module[Out]):
     weights: Sequence[float] | None = None
     field: str | None = None
 
-    saved: ClassVar[tuple[str, ...]] = ("weights",)
+    __saved__: ClassVar[tuple[str, ...]] = ("weights",)
 
     def __post_init__(self) -> None:
         vars(self)["members"] = members = _members(self.members)
@@ -47,15 +47,13 @@ class Ensemble(Module[Out]):
         declared = [member.interface for member in self.members]
         return min(declared, key=lambda each: len(each.outputs) or math.inf)
 
-    @property
-    def label(self) -> str:
-        return "ensemble"
+    __label__ = "ensemble"
 
     @cached_property
     def _reduce(self) -> Callable[[list[Prediction], list[float]], Awaitable[Any]]:
         return caller(self.reduce_fn, "reduce_fn=", "predictions", "weights")
 
-    async def run(self, inputs: dict[str, Any]) -> Out:
+    async def __run__(self, inputs: dict[str, Any]) -> Out:
         attempts = await gather(partial(attempt, member, inputs) for member in self.members)
         weights = dict(zip(attempts, self.weights or [1.0] * len(attempts), strict=True))
         voters = {each: weights[each] for each in usable(attempts)}

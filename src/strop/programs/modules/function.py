@@ -25,7 +25,7 @@ class Function(Module[Out]):
             inspect.signature(self.function).bind(**dict.fromkeys(self.signature.inputs))
         except (TypeError, ValueError) as error:
             raise ConfigError(
-                f"{self.label} must take the inputs ({', '.join(self.signature.inputs)}) "
+                f"{self.__label__} must take the inputs ({', '.join(self.signature.inputs)}) "
                 f"as keywords: {error}."
             ) from None
 
@@ -34,7 +34,7 @@ class Function(Module[Out]):
         return self.signature
 
     @property
-    def label(self) -> str:
+    def __label__(self) -> str:
         return getattr(self.function, "__name__", "module_fn")
 
     @cached_property
@@ -44,7 +44,7 @@ class Function(Module[Out]):
             name: None for name, field in parameters_of(self.function).items() if field.required
         }
 
-    async def run(self, inputs: dict[str, Any]) -> Out:
+    async def __run__(self, inputs: dict[str, Any]) -> Out:
         result = await call_user(self.function, **self._blanks | inputs)
         return self.signature.check_outputs(self._by_name(result))
 
@@ -58,7 +58,7 @@ class Function(Module[Out]):
         if isinstance(result, tuple) and len(result) == len(names):
             return dict(zip(names, result, strict=True))
         raise InvalidOutputError(
-            f"{self.label} must return a dict with {', '.join(names)}, not {result!r:.80}."
+            f"{self.__label__} must return a dict with {', '.join(names)}, not {result!r:.80}."
         )
 
 

@@ -39,11 +39,9 @@ class MultiChain(Module[Out]):
     def interface(self) -> Signature[Any]:
         return self.chain.interface
 
-    @property
-    def label(self) -> str:
-        return "multi_chain_comparison"
+    __label__ = "multi_chain_comparison"
 
-    async def run(self, inputs: dict[str, Any]) -> Out:
+    async def __run__(self, inputs: dict[str, Any]) -> Out:
         chains = await gather([partial(attempt, self.chain, inputs)] * self.m)
         attempts = [vars(chain.prediction) for chain in usable(chains)]
         result = await self.compare.acall(**inputs, attempts=attempts)

@@ -52,11 +52,9 @@ class Pipeline(Module[Out]):
         model = first.input_model if inputs == first.inputs else None
         return Signature(inputs, last.outputs, "", model, last.output_model)
 
-    @property
-    def label(self) -> str:
-        return "pipeline"
+    __label__ = "pipeline"
 
-    async def run(self, inputs: dict[str, Any]) -> Out:
+    async def __run__(self, inputs: dict[str, Any]) -> Out:
         known = dict(inputs)
         for step, sources in zip(self.steps, self._wiring, strict=True):
             given = {name: known[source] for name, source in sources.items() if source in known}

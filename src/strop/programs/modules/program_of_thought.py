@@ -44,15 +44,13 @@ class ProgramOfThought(Module[Out]):
     def interface(self) -> Signature[Any]:
         return self.signature
 
-    @property
-    def label(self) -> str:
-        return "program_of_thought"
+    __label__ = "program_of_thought"
 
     def render(self, /, **inputs: Any) -> Rendered:
         """The first request for code."""
         return self.write.render(**inputs)
 
-    async def run(self, inputs: dict[str, Any]) -> Out:
+    async def __run__(self, inputs: dict[str, Any]) -> Out:
         variables = {name: plain(inputs.get(name)) for name in _variables(self.signature)}
         advice = ""
         for iteration in range(1, self.max_iterations + 1):

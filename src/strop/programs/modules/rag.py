@@ -43,15 +43,13 @@ class Rag(Module[Out]):
     def interface(self) -> Signature[Any]:
         return self.signature
 
-    @property
-    def label(self) -> str:
-        return "rag_module"
+    __label__ = "rag_module"
 
     @cached_property
     def _retrieve(self) -> Callable[[Any, int], Awaitable[Any]]:
         return caller(self.retriever, "retriever=", "query", "k", "top_k")
 
-    async def run(self, inputs: dict[str, Any]) -> Out:
+    async def __run__(self, inputs: dict[str, Any]) -> Out:
         query = inputs.get(self.query)
         with span("tool", "retrieve", {"query": query, "k": self.k}) as event:
             event.outputs = passages = _first(self.k, await self._retrieve(query, self.k))

@@ -33,9 +33,7 @@ class Agent(Predictor[Out]):
         vars(self)["tools"] = toolbox(self.tools)
         _ = self._specs
 
-    @property
-    def label(self) -> str:
-        return "react"
+    __label__ = "react"
 
     @cached_property
     def _specs(self) -> tuple[ToolSpec, ...]:

@@ -154,8 +154,8 @@ def _name(tool: Any) -> str:
     if not isinstance(tool, Module):
         return getattr(_original(tool), "__name__", type(tool).__name__)
     has_name = isinstance(tool, Function) or not tool.interface.outputs
-    if has_name and tool.label.isidentifier():
-        return tool.label
+    if has_name and tool.__label__.isidentifier():
+        return tool.__label__
     return "_".join(["get", *answer_names(tool.interface.outputs)])
 
 

@@ -10,41 +10,15 @@ import inspect
 import time
 from collections.abc import Callable, Coroutine
 from contextvars import Context, copy_context
-from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from strop.runtime.concurrency.threads import GRACE, Work, threads
+from strop.runtime.concurrency.threads import GRACE, threads
 from strop.runtime.errors import ConfigError
-from strop.runtime.scope import SCOPE, current
+from strop.runtime.scope import LOOP_THREAD, SCOPE, SyncCall, Waiter, current
 
 T = TypeVar("T")
-
-
-class Host:
-    """A thread that is waiting in `run_sync`, and can run users' sync code meanwhile."""
-
-    __slots__ = ("free", "inbox")
-
-    def __init__(self) -> None:
-        self.inbox: SimpleQueue[Work | None] = SimpleQueue()
-        self.free = True
-
-
-LOOP_THREAD = Host()
-"""Stands for the thread of an async caller that wants users' code run right there."""
-
-
-class Visit:
-    """A stay in a user's sync function: the loop to call back to, and the calls under way."""
-
-    __slots__ = ("abandoned", "loop", "tasks")
-
-    def __init__(self, loop: asyncio.AbstractEventLoop | None) -> None:
-        self.loop = loop
-        self.tasks: set[asyncio.Task[Any]] = set()
-        self.abandoned = False
 
 
 def run_sync(work: Coroutine[Any, Any, T]) -> T:
@@ -53,44 +27,44 @@ def run_sync(work: Coroutine[Any, Any, T]) -> T:
     Ctrl-C cancels it. If it answers that with a result, the result is returned.
     """
     scope = current()
-    visit = scope.visit or Visit(None)
-    loop = visit.loop or threads.loop()
+    sync_call = scope.sync_call or SyncCall(None)
+    loop = sync_call.loop or threads.loop()
     running = asyncio._get_running_loop()
-    if running is loop or (running and scope.recorder and not scope.visit):
+    if running is loop or (running and scope.recorder and not scope.sync_call):
         work.close()
         raise ConfigError(
             "A sync call inside an async function would block every other row. "
             "Use `await module.acall(...)`, or make the function sync."
         )
 
-    host = Host()
+    waiter = Waiter()
     context = copy_context()
-    context.run(SCOPE.set, replace(scope, host=host, visit=None))
+    context.run(SCOPE.set, replace(scope, waiter=waiter, sync_call=None))
     started: list[asyncio.Task[T]] = []
 
     def start() -> None:
         task = loop.create_task(work, context=context)
         started.append(task)
-        visit.tasks.add(task)
+        sync_call.tasks.add(task)
         task.add_done_callback(finish)
-        if visit.abandoned:
+        if sync_call.abandoned:
             task.cancel()
 
     def finish(task: asyncio.Task[T]) -> None:
-        visit.tasks.discard(task)
-        host.free = False
-        host.inbox.put(None)
+        sync_call.tasks.discard(task)
+        waiter.free = False
+        waiter.inbox.put(None)
 
     loop.call_soon_threadsafe(start)
     try:
-        while errand := host.inbox.get():
-            errand()
+        while run := waiter.inbox.get():
+            run()
     except BaseException:
         loop.call_soon_threadsafe(lambda: started[0].cancel())
         deadline = time.monotonic() + GRACE
         while not (started and started[0].done()) and time.monotonic() < deadline:
             time.sleep(0.005)
-        if not (started and started[0].done()) or started[0].cancelled() or scope.visit:
+        if not (started and started[0].done()) or started[0].cancelled() or scope.sync_call:
             raise
     return started[0].result()
 
@@ -100,55 +74,57 @@ async def call_user(function: Callable[..., Any], /, *args: Any, **kwargs: Any) 
     if inspect.iscoroutinefunction(function):
         return await function(*args, **kwargs)
     scope, loop = current(), asyncio.get_running_loop()
-    inline = scope.host is LOOP_THREAD and loop is not threads.running
-    visit = Visit(None if inline else loop)
+    inline = scope.waiter is LOOP_THREAD and loop is not threads.running
+    sync_call = SyncCall(None if inline else loop)
     context = copy_context()
-    context.run(SCOPE.set, replace(scope, host=None, visit=visit))
+    context.run(SCOPE.set, replace(scope, waiter=None, sync_call=sync_call))
     if inline:
         result = context.run(function, *args, **kwargs)
         await asyncio.sleep(0)  # timers and Ctrl-C have had no turn meanwhile
     else:
-        host = scope.host if scope.host is not LOOP_THREAD else None
-        result = await _off_loop(lambda: function(*args, **kwargs), context, host, visit, loop)
+        waiter = scope.waiter if scope.waiter is not LOOP_THREAD else None
+        result = await _off_loop(
+            lambda: function(*args, **kwargs), context, waiter, sync_call, loop
+        )
     return await result if inspect.isawaitable(result) else result
 
 
 async def _off_loop(
     call: Callable[[], Any],
     context: Context,
-    host: Host | None,
-    visit: Visit,
+    waiter: Waiter | None,
+    sync_call: SyncCall,
     loop: asyncio.AbstractEventLoop,
 ) -> Any:
     done = loop.create_future()
-    host = host if host and host.free else None
+    waiter = waiter if waiter and waiter.free else None
 
-    def errand() -> None:
+    def run() -> None:
         outcome: tuple[Any, BaseException | None]
         try:
             outcome = context.run(call), None
         except BaseException as error:
-            if host and isinstance(error, KeyboardInterrupt):
+            if waiter and isinstance(error, KeyboardInterrupt):
                 raise  # Ctrl-C is for the waiting caller, who cancels the work
             outcome = None, error
-        if host:
-            host.free = True
+        if waiter:
+            waiter.free = True
         wake(done, outcome)
 
-    if host:
-        host.free = False
-        host.inbox.put(errand)
+    if waiter:
+        waiter.free = False
+        waiter.inbox.put(run)
     else:
-        threads.submit(errand)
+        threads.submit(run)
     try:
         result, error = await done
     except asyncio.CancelledError:
         # A thread cannot be stopped, but it can be kept from spending.
-        visit.abandoned = True
-        for task in visit.tasks:
+        sync_call.abandoned = True
+        for task in sync_call.tasks:
             task.cancel()
         raise
-    visit.loop = None
+    sync_call.loop = None
     if error is not None:
         raise error
     return result

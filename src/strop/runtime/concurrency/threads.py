@@ -20,7 +20,7 @@ _IDLE = 10.0  # seconds after which an unused worker ends
 class _Threads:
     def __init__(self) -> None:
         self.running: asyncio.AbstractEventLoop | None = None
-        self._errands: deque[Work] = deque()
+        self._queued: deque[Work] = deque()
         self._idle: list[SimpleQueue[None]] = []
         self._one_is_coming = False
         self._lock = threading.Lock()
@@ -32,46 +32,46 @@ class _Threads:
                 _start(_serve, self.running)
             return self.running
 
-    def submit(self, errand: Work) -> None:
-        """Run an errand on a worker. However many are blocked, it never waits for one of them."""
-        self._errands.append(errand)
-        self._call_for_help()
+    def submit(self, function: Work) -> None:
+        """Run a function on a worker. However many are blocked, it never waits for one of them."""
+        self._queued.append(function)
+        self._wake_worker()
 
-    def _call_for_help(self) -> None:
-        # One worker is woken at a time. If errands are quick it does them all, and each switch
-        # of threads that it saves costs more than such an errand does.
+    def _wake_worker(self) -> None:
+        # One worker is woken at a time. If functions are quick it does them all, and each switch
+        # of threads that it saves costs more than such a function does.
         with self._lock:
-            if self._errands and not self._one_is_coming:
+            if self._queued and not self._one_is_coming:
                 if self._idle:
                     self._idle.pop().put(None)
                 else:
                     _start(self._work, SimpleQueue())
                 self._one_is_coming = True
 
-    def _work(self, bell: SimpleQueue[None]) -> None:
+    def _work(self, signal: SimpleQueue[None]) -> None:
         while True:
             with self._lock:
                 self._one_is_coming = False
             while self._run_next():
                 pass
             with self._lock:
-                self._idle.append(bell)
+                self._idle.append(signal)
             try:
-                bell.get(timeout=_IDLE)
+                signal.get(timeout=_IDLE)
             except Empty:
                 with self._lock:
-                    if bell in self._idle:
-                        self._idle.remove(bell)
+                    if signal in self._idle:
+                        self._idle.remove(signal)
                         return
-                bell.get()  # it was rung at that very moment
+                signal.get()  # it was woken at that very moment
 
     def _run_next(self) -> bool:
         try:
-            errand = self._errands.popleft()
+            function = self._queued.popleft()
         except IndexError:
             return False
-        self._call_for_help()
-        errand()
+        self._wake_worker()
+        function()
         return True
 
     def close(self) -> None:

@@ -11,9 +11,10 @@ from strop.runtime.encoding import to_text
 from strop.runtime.errors import CallError, DataError, Failure, MetricError
 from strop.runtime.fingerprint import describe_model
 from strop.runtime.messages import Attachment
+from strop.runtime.score import Score
 from strop.runtime.trace import Trace
 from strop.scoring.columns import choose_column, label_column, need_output, of_the_row
-from strop.scoring.metric import Metric, Score
+from strop.scoring.metric import Metric
 from strop.scoring.rules.rule import alternatives
 from strop.scoring.values import COLLECTIONS, simple
 from strop.signatures.field import TARGET, Field, answer_names

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from strop.runtime.errors import MetricError, suggest
-from strop.scoring.metric import Metric, Score
+from strop.runtime.score import Score
+from strop.scoring.metric import Metric
 from strop.scoring.rules.matching import Location, matches
 from strop.scoring.rules.rule import CORRECT, Rule, any_of, compile_pattern, show, wrong
 from strop.scoring.rules.text import fold

@@ -8,8 +8,9 @@ from typing import Any
 
 from strop.runtime.encoding import to_text
 from strop.runtime.errors import MetricError
+from strop.runtime.score import Score
 from strop.scoring.columns import choose_output, need_column, need_output, no_column
-from strop.scoring.metric import Metric, Score
+from strop.scoring.metric import Metric
 from strop.scoring.rules.detect import Includes
 from strop.scoring.rules.rule import CORRECT, Rule, any_of, compile_pattern, show, wrong
 from strop.scoring.rules.text import canonical, compose, words

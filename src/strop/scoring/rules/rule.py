@@ -10,9 +10,10 @@ from typing import Any
 
 from strop.runtime.encoding import plain, to_text
 from strop.runtime.errors import DataError, MetricError
+from strop.runtime.score import Score
 from strop.runtime.trace import Trace
 from strop.scoring.columns import choose_column, choose_output, label_column, of_the_row
-from strop.scoring.metric import Metric, Score
+from strop.scoring.metric import Metric
 from strop.scoring.rules.text import fold
 from strop.scoring.values import COLLECTIONS, is_empty, same, simple, spellings
 from strop.signatures.field import TARGET

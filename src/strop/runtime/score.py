@@ -1,0 +1,102 @@
+"""A score, and the one reading of what a metric, a reward or a check returned."""
+
+import math
+import numbers
+from collections.abc import Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any, Literal, SupportsFloat
+
+from strop.runtime.errors import MetricError
+
+Grade = Literal["I", "P", "C"]
+GRADES: dict[str, float] = {"I": 0.0, "P": 0.5, "C": 1.0}
+
+_set = object.__setattr__
+
+
+def grade_of(value: float) -> Grade:
+    return "C" if value >= 1 else "I" if value <= 0 else "P"
+
+
+@dataclass(frozen=True, slots=True, init=False, repr=False, eq=False)
+class Score:
+    """A number, and what a person or an optimizer should learn from it.
+
+    It is made from a bool, a finite number or a grade. It compares like its number, and is true
+    when that is above 0.
+
+    >>> Score(0.5, feedback="The city is right but the country is missing.")
+    """
+
+    value: float
+    feedback: str | None
+    passed: bool
+    """Whether it was given as `True` or `"C"`. The number 1 may be the worst of its scale."""
+
+    def __init__(self, value: SupportsFloat | Grade, feedback: str | None = None) -> None:
+        number, passed = _read(value)
+        _set(self, "value", number)
+        _set(self, "feedback", None if feedback is None else str(feedback))
+        _set(self, "passed", passed)
+
+    @classmethod
+    def of(cls, result: Any) -> "Score":
+        """Read what a metric, a reward or a check returned."""
+        if isinstance(result, Score):
+            return result
+        if isinstance(result, Mapping) and "score" in result:
+            return cls(result["score"], result.get("feedback"))
+        return cls(result)
+
+    @property
+    def grade(self) -> Grade:
+        return grade_of(self.value)
+
+    def __float__(self) -> float:
+        return self.value
+
+    def __bool__(self) -> bool:
+        return self.value > 0
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Score):
+            return (self.value, self.feedback) == (other.value, other.feedback)
+        return self.value == other
+
+    def __hash__(self) -> int:
+        return hash(self.value)
+
+    # Not `total_ordering`: feedback counts for equality, but not for order.
+    def __lt__(self, other: "float | Score") -> bool:
+        return self.value < other
+
+    def __le__(self, other: "float | Score") -> bool:
+        return self.value <= other
+
+    def __gt__(self, other: "float | Score") -> bool:
+        return self.value > other
+
+    def __ge__(self, other: "float | Score") -> bool:
+        return self.value >= other
+
+    def __repr__(self) -> str:
+        return f"Score(value={self.value!r}, feedback={self.feedback!r})"
+
+
+def _read(given: Any) -> tuple[float, bool]:
+    """The number that a value stands for, and whether it is a pass."""
+    if type(given) in (float, bool, int) and math.isfinite(given):
+        return float(given), given is True
+    if isinstance(given, Score):
+        return given.value, given.passed
+    if isinstance(given, str) and given in GRADES:
+        return GRADES[given], given == "C"
+    if getattr(given, "ndim", None) == 0:  # NumPy's scalars
+        given = given.item()
+    if isinstance(given, numbers.Real | Decimal) and math.isfinite(given):
+        return float(given), given is True
+    raise MetricError(
+        "A metric returns a bool, a finite number, 'C', 'P' or 'I', a Score, or "
+        f"{{'score': ..., 'feedback': ...}}, not {given!r:.80}."
+    )
