@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from stand_in import serve
 
 import strop
-from strop.models.protocol import Profile
+from strop.models.protocol import ModelProfile
 
 qa = strop.module("question -> answer")
 
@@ -22,7 +22,9 @@ class Typist:
         self.texts, self.then, self.settings = list(texts), then, {}
 
     async def profile(self):
-        return Profile(identity=None, queue=f"typist {id(self)}", max_retries=len(self.texts) - 1)
+        return ModelProfile(
+            identity=None, queue=f"typist {id(self)}", max_retries=len(self.texts) - 1
+        )
 
     async def complete(self, request, on_text=None):
         for letter in (text := self.texts.pop(0)):

@@ -8,7 +8,7 @@ import msgspec
 
 from strop.models.local.background import Once, in_thread
 from strop.models.prices import Price, given_price, list_price
-from strop.models.protocol import Finish, Model, OnText, Profile, Reply, Request
+from strop.models.protocol import Finish, Model, ModelProfile, OnText, Reply, Request
 from strop.models.providers.chat import checked_settings
 from strop.models.providers.endpoints import public, remember_key
 from strop.models.providers.faults import Rejection
@@ -54,20 +54,20 @@ class _Bridged:
         self.name = f"{model.system}/{model.model_name}"
         own = {k: v for k, v in (model.settings or {}).items() if k != "extra_headers"}
         self.settings: Mapping[str, Any] = own | settings
-        self._profile: Once[Profile] = Once()
+        self._profile: Once[ModelProfile] = Once()
         client = getattr(model, "client", None)
         if isinstance(key := getattr(client, "api_key", None), str):
             remember_key(key)
 
-    async def profile(self) -> Profile:
+    async def profile(self) -> ModelProfile:
         return await self._profile.get(lambda: in_thread(self._prepare))
 
-    def _prepare(self) -> Profile:
+    def _prepare(self) -> ModelProfile:
         self.price = self.price or list_price(self.model.system, self.model.model_name)
         address = public(self.model.base_url or "")
         # With no address it is a test model or a function, whose name does not fix its replies.
         identity = digest(["pydantic-ai", address, self.name, self.settings]) if address else None
-        return Profile(identity=identity, queue=f"{address} {self.name}")
+        return ModelProfile(identity=identity, queue=f"{address} {self.name}")
 
     async def complete(self, request: Request, on_text: OnText | None = None) -> Reply:
         await self.profile()

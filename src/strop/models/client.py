@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from strop.models.cache import Cache, cache_key
 from strop.models.choice import NO_MODEL, ambient_model
 from strop.models.limiter import Limiter, limiter_for
-from strop.models.protocol import Model, Profile, Reply, Request
+from strop.models.protocol import Model, ModelProfile, Reply, Request
 from strop.models.retry import Retries
 from strop.runtime.budget import Meter
 from strop.runtime.concurrency.bridge import wake
@@ -121,7 +121,7 @@ class Client:
     async def _send(
         self,
         model: Model,
-        profile: Profile,
+        profile: ModelProfile,
         request: Request,
         recorder: Recorder,
         watcher: Watcher | None,

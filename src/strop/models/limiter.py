@@ -2,7 +2,7 @@
 
 import os
 
-from strop.models.protocol import Profile
+from strop.models.protocol import ModelProfile
 from strop.runtime.concurrency.semaphore import Semaphore
 
 MAX_LIMIT = 256
@@ -92,7 +92,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_limiters.clear)
 
 
-def limiter_for(profile: Profile) -> Limiter:
+def limiter_for(profile: ModelProfile) -> Limiter:
     """The one limiter of this model, shared by every run and call in the process."""
     return _limiters.get(profile.queue) or _limiters.setdefault(
         profile.queue, Limiter(profile.first_limit, profile.max_limit or MAX_LIMIT)

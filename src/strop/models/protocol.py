@@ -51,7 +51,7 @@ class Reply(msgspec.Struct, frozen=True, omit_defaults=True):
     latency_ms: float | None = None
 
 
-class Profile(msgspec.Struct, frozen=True, kw_only=True):
+class ModelProfile(msgspec.Struct, frozen=True, kw_only=True):
     """What the cache, the limiter and the retry policy need to know of a model."""
 
     identity: str | None
@@ -79,7 +79,7 @@ class Model(Protocol):
     def settings(self) -> Mapping[str, Any]:
         """The sampling settings the user gave. They are logged, so hold no credential."""
 
-    async def profile(self) -> Profile:
+    async def profile(self) -> ModelProfile:
         """Get ready for use. It is awaited before every call, so it remembers its answer."""
 
     async def complete(self, request: Request, on_text: OnText | None = None) -> Reply:

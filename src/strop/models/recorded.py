@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from strop.models.choice import as_model
-from strop.models.protocol import Model, OnText, Profile, Reply, Request
+from strop.models.protocol import Model, ModelProfile, OnText, Reply, Request
 from strop.runtime.encoding import digest
 from strop.runtime.errors import StorageError
 from strop.runtime.usage import Usage
@@ -53,11 +53,11 @@ class Recorded:
     def settings(self) -> Mapping[str, Any]:
         return self.model.settings
 
-    async def profile(self) -> Profile:
+    async def profile(self) -> ModelProfile:
         # Never cached: a reply from the cache would be missing from the file.
         if self.record:
             return replace(await self.model.profile(), identity=None)
-        return Profile(identity=None, queue=str(self.path))
+        return ModelProfile(identity=None, queue=str(self.path))
 
     async def complete(self, request: Request, on_text: OnText | None = None) -> Reply:
         key = digest([self.name, self.settings, request.draw])

@@ -4,7 +4,7 @@ import math
 import random
 
 from strop.models.limiter import Limiter
-from strop.models.protocol import Profile
+from strop.models.protocol import ModelProfile
 from strop.runtime.errors import AccessError, ProviderError, TimedOutError
 
 MAX_RETRIES = 8
@@ -22,7 +22,7 @@ class Retries:
 
     __slots__ = ("count", "limiter", "profile", "seconds", "stalls", "used")
 
-    def __init__(self, profile: Profile, limiter: Limiter) -> None:
+    def __init__(self, profile: ModelProfile, limiter: Limiter) -> None:
         self.profile = profile
         self.limiter = limiter
         self.count = self.stalls = 0

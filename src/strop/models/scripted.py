@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from strop.models.protocol import OnText, Profile, Reply, Request
+from strop.models.protocol import ModelProfile, OnText, Reply, Request
 from strop.runtime.concurrency.bridge import call_user
 from strop.runtime.encoding import to_json, to_text
 from strop.runtime.errors import ConfigError
@@ -42,9 +42,11 @@ class Scripted:
         several = isinstance(script, Iterable) and not isinstance(script, str | Mapping)
         self._function = script if callable(script) else None
         self._replies = iter(script) if several else itertools.repeat(script)
-        self._profile = Profile(identity=None, queue=f"scripted {next(_numbers)}", max_retries=0)
+        self._profile = ModelProfile(
+            identity=None, queue=f"scripted {next(_numbers)}", max_retries=0
+        )
 
-    async def profile(self) -> Profile:
+    async def profile(self) -> ModelProfile:
         return self._profile
 
     async def complete(self, request: Request, on_text: OnText | None = None) -> Reply:

@@ -20,7 +20,7 @@ def check_version(path: object, found: int, newest: int, otherwise: str = "") ->
         raise StorageError(f"{path} is from a newer strop (format version {found}). {remedy}")
 
 
-class _Header(msgspec.Struct):
+class _FormatFields(msgspec.Struct):
     format: str
     version: int
 
@@ -40,7 +40,7 @@ class JsonFormat:
             # An editor may have added the byte order mark.
             data = Path(path).expanduser().read_bytes().removeprefix(codecs.BOM_UTF8)
             # The header goes first, as a later version may have another shape.
-            header = msgspec.json.decode(data, type=_Header)
+            header = msgspec.json.decode(data, type=_FormatFields)
             if header.format != self.name:
                 raise StorageError(f"{wrong_kind}: its format is {header.format!r:.40}.")
             check_version(path, header.version, self.version)

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 from strop.interop.inspect import format as as_json
 from strop.models.client import call_model
 from strop.models.limiter import MAX_LIMIT
-from strop.models.protocol import Finish, Model, OnText, Profile, Reply, Request
+from strop.models.protocol import Finish, Model, ModelProfile, OnText, Reply, Request
 from strop.models.wire import schemas
 from strop.models.wire.base import FILTERED, arguments_text, cut_off, listed, named_limit
 from strop.runtime.encoding import digest
@@ -40,9 +40,9 @@ class FromInspect:
         self.name = str(model)
         self.settings: Mapping[str, Any] = {}
 
-    async def profile(self) -> Profile:
+    async def profile(self) -> ModelProfile:
         queue = f"inspect {self.name}"
-        return Profile(
+        return ModelProfile(
             identity=None, queue=queue, first_limit=MAX_LIMIT, timeout=math.inf, max_retries=0
         )
 

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from strop.models.limiter import limiter_for
 from strop.models.local.background import Once, in_thread
 from strop.models.prices import given_price, list_price
-from strop.models.protocol import Profile
+from strop.models.protocol import ModelProfile
 from strop.models.providers.chat import access_to, split_name
 from strop.models.providers.endpoints import Access
 from strop.models.providers.faults import Rejection
@@ -108,7 +108,7 @@ class _Remote:
         self.endpoint = access.resolve()
         self.route = self.endpoint.route(wire.path(self.provider, self.name), self.name)
         self.price = model.price or list_price(self.provider, self.name)
-        self.profile = Profile(
+        self.profile = ModelProfile(
             identity=None,
             queue=f"{self.route.url.origin()} {self.name}",
             timeout=model.timeout or _TIMEOUT,

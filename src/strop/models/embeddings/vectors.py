@@ -9,7 +9,7 @@ import msgspec
 from strop.models.client import Client
 from strop.models.embeddings.embedder import Embedder, Vectors
 from strop.models.prices import list_price
-from strop.models.protocol import OnText, Profile, Reply, Request
+from strop.models.protocol import ModelProfile, OnText, Reply, Request
 from strop.runtime.encoding import digest, to_json
 from strop.runtime.messages import Message, Prompt
 from strop.runtime.scope import current
@@ -47,7 +47,7 @@ class EmbeddingModel:
             vectors += await self._call(texts[start : start + _BATCH])
         return vectors
 
-    async def profile(self) -> Profile:
+    async def profile(self) -> ModelProfile:
         return self._profile
 
     async def complete(self, request: Request, on_text: OnText | None = None) -> Reply:
@@ -60,12 +60,12 @@ class EmbeddingModel:
         return price.of(usage) if price else None
 
     @cached_property
-    def _profile(self) -> Profile:
+    def _profile(self) -> ModelProfile:
         access = self.embedder.access
         where = str(access.resolve().url) if access else "local"
         identity = digest(["embeddings", where, self.name, self.settings])
         # The embedder retries for itself.
-        return Profile(identity=identity, queue=f"{where} {self.name}", max_retries=0)
+        return ModelProfile(identity=identity, queue=f"{where} {self.name}", max_retries=0)
 
     async def _call(self, texts: list[str]) -> Vectors:
         scope, turns = current(), tuple(Message("user", text) for text in texts)

@@ -19,7 +19,7 @@ from msgspec.structs import replace
 
 from strop.models.local.background import Once, in_thread
 from strop.models.local.weights import Weights, find_weights, first_absent
-from strop.models.protocol import OnText, Profile, Reply, Request
+from strop.models.protocol import ModelProfile, OnText, Reply, Request
 from strop.models.value import ModelValue
 from strop.models.wire import schemas
 from strop.models.wire.base import CONTEXT_WINDOW, cut_off, function, listed
@@ -57,7 +57,7 @@ class LocalModel(ModelValue):
     def __post_init__(self) -> None:
         _check(self.given)
 
-    async def profile(self) -> Profile:
+    async def profile(self) -> ModelProfile:
         return (await self._found.get(self._find))[1]
 
     async def complete(self, request: Request, on_text: OnText | None = None) -> Reply:
@@ -83,17 +83,17 @@ class LocalModel(ModelValue):
         return self.price.of(usage) if self.price else None
 
     @cached_property
-    def _found(self) -> Once[tuple[Weights, Profile]]:
+    def _found(self) -> Once[tuple[Weights, ModelProfile]]:
         return Once()
 
-    async def _find(self) -> tuple[Weights, Profile]:
+    async def _find(self) -> tuple[Weights, ModelProfile]:
         # The weights are loaded by the first call, so a run that is all in the cache needs none.
         def find() -> Weights:
             _mistralrs()
             return find_weights(self.name.removeprefix("local/"), _FILES, _missing)
 
         weights = await in_thread(find)
-        return weights, Profile(
+        return weights, ModelProfile(
             identity=digest([self.name, weights.revision, DEFAULT_MAX_TOKENS, self.given]),
             queue="local",
             first_limit=1,

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from strop.models.local.background import Once, in_thread
 from strop.models.prices import Price, list_price
-from strop.models.protocol import OnText, Profile, Reply, Request
+from strop.models.protocol import ModelProfile, OnText, Reply, Request
 from strop.models.providers.endpoints import PROVIDERS, Access, Endpoint, public
 from strop.models.providers.faults import Rejection
 from strop.models.value import ModelValue
@@ -47,7 +47,7 @@ class RemoteModel(ModelValue):
     access: Access
     api: str | None = None
 
-    async def profile(self) -> Profile:
+    async def profile(self) -> ModelProfile:
         return (self._link.value or await self._link.get(self._connect)).profile
 
     async def complete(self, request: Request, on_text: OnText | None = None) -> Reply:
@@ -87,7 +87,7 @@ class RemoteModel(ModelValue):
         ollama = self.access.provider == "ollama"
         revision = await _ollama_digest(link.endpoint, model) if ollama else None
         headers = self.access.public_headers
-        link.profile = Profile(
+        link.profile = ModelProfile(
             identity=digest(
                 [public(str(link.plain.url)), headers, self.name, revision, link.settings]
             ),
@@ -113,7 +113,7 @@ class _Plan(msgspec.Struct, frozen=True):
 class _Link:
     """A model that is ready for use, and what has been learned of its server."""
 
-    profile: Profile
+    profile: ModelProfile
 
     def __init__(self, model: RemoteModel, price: Price | None) -> None:
         self.price = price
