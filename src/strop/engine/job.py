@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from strop.data.dataset import Dataset, Example
 from strop.log.records import Mark, TracedSample
 from strop.programs.module import Module
-from strop.runtime.errors import ConfigError, Failure, MetricError, StropError, TimedOutError
+from strop.runtime.errors import ConfigError, Failure, TimedOutError
 from strop.runtime.scope import SCOPE, Scope
 from strop.runtime.trace import Branch, Recorder, Trace, usage_of
 from strop.scoring.metric import Metric
@@ -60,13 +60,13 @@ async def perform(
 ) -> None:
     """Fill in `sample`. If the run is stopped meanwhile, it holds what was done so far."""
     draws = f"{sample.key}@{sample.epoch}"
-    standing: dict[str, Mark] = {}
+    kept: dict[str, Mark] = {}
     if not job.earlier or job.redo:
         prediction = await _solve(job, sample, _enter(scope, draws), timeout)
     elif sample.outputs is None:
         prediction = None
     elif (prediction := restore(sample.outputs, sample.types, job.program.__signatures__)) is None:
-        prediction, standing = Prediction(sample.outputs), _standing(job.earlier, metrics)
+        prediction, kept = Prediction(sample.outputs), _marks_to_keep(job.earlier, metrics)
     if not metrics:
         return
     row = job.example.row
@@ -76,7 +76,7 @@ async def perform(
     try:
         marks = {}
         for name, metric in metrics.items():
-            marks[name] = standing.get(name) or await _mark(
+            marks[name] = kept.get(name) or await _mark(
                 metric, prediction, row, sample, recorder, timeout
             )
         sample.marks = marks
@@ -86,8 +86,8 @@ async def perform(
         sample.judge_spent += spent
 
 
-def _standing(earlier: TracedSample, metrics: Mapping[str, Metric]) -> dict[str, Mark]:
-    """The marks to keep, as users' code would misjudge an answer whose types are lost."""
+def _marks_to_keep(earlier: TracedSample, metrics: Mapping[str, Metric]) -> dict[str, Mark]:
+    """Users' metrics keep their marks, as they would misjudge an answer whose types are lost."""
     names = [name for name, metric in metrics.items() if metric.runs_user_code]
     if not earlier.marks.keys() >= set(names):
         types = ", ".join(earlier.types.values())
@@ -146,28 +146,31 @@ async def _mark(
         if prediction is not None:
             values = unshared(vars(prediction))
             prediction = typed_prediction(values, fields_of(prediction), model_of(prediction))
+    first = len(recorder.events)
     try:
         work = metric.score(prediction, row, trace)
         score = await (_within(timeout, work, recorder) if timeout else work)
         mark = Mark(score.value, score.feedback)
     except BaseException as error:
-        failure = _failure(error, recorder)
-        own = failure.cause in (MetricError.cause, StropError.cause)
-        problem = Failure(MetricError.cause, failure.message if own else str(failure))
+        problem = _failure(error, recorder, first).in_metric()
         mark = Mark(error=problem if prediction is not None else None)
     if recorder.stop:
         raise recorder.stop
     return mark
 
 
-def _failure(error: BaseException, recorder: Recorder) -> Failure:
-    """What to record for an error. One that should end the run is raised or noted instead."""
+def _failure(error: BaseException, recorder: Recorder, first: int = 0) -> Failure:
+    """What to record for an error that ended the events from `first` on.
+
+    One that should end the run is raised or noted instead.
+    """
     task = None if isinstance(error, GeneratorExit) else asyncio.current_task()
     cancelled = isinstance(error, asyncio.CancelledError) and task and task.cancelling()
     if cancelled or isinstance(error, KeyboardInterrupt | GeneratorExit):
         raise error
     recorder.notice(error)
-    return Failure.of(error)
+    calls = [event.error for event in recorder.events[first:] if event.kind == "model"]
+    return Failure.of(error).blamed(calls)
 
 
 async def _within(seconds: float, work: Awaitable[Any], recorder: Recorder) -> Any:

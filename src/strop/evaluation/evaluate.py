@@ -3,6 +3,7 @@
 import warnings
 from typing import TYPE_CHECKING, Any, Unpack
 
+from strop.engine.options import lists_options
 from strop.engine.plan import Metrics
 from strop.evaluation.result import Evaluation
 from strop.evaluation.run import EvaluateOptions, Run
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+@lists_options
 def evaluate(
     program: Module, data: Any, metric: Metrics, **options: Unpack[EvaluateOptions]
 ) -> Evaluation:
@@ -25,6 +27,7 @@ def evaluate(
     return run_sync(aevaluate(program, data, metric, **options))
 
 
+@lists_options
 async def aevaluate(
     program: Module, data: Any, metric: Metrics, **options: Unpack[EvaluateOptions]
 ) -> Evaluation:
@@ -34,6 +37,7 @@ async def aevaluate(
     return await Run(program, data, metric, options).solve()
 
 
+@lists_options
 def run_dataset(program: Module, data: Any, **options: Unpack[EvaluateOptions]) -> "pd.DataFrame":
     """Run a program on every row, and give the rows with their `result` or `error`.
 
@@ -42,6 +46,7 @@ def run_dataset(program: Module, data: Any, **options: Unpack[EvaluateOptions]) 
     return run_sync(arun_dataset(program, data, **options))
 
 
+@lists_options
 async def arun_dataset(
     program: Module, data: Any, **options: Unpack[EvaluateOptions]
 ) -> "pd.DataFrame":

@@ -3,18 +3,19 @@
 import asyncio
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from itertools import compress
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any
 
 from msgspec.structs import replace
 
 from strop.data.dataset import Dataset
 from strop.display.progress import RowCounter, showing
-from strop.engine.concurrency import Concurrency
 from strop.engine.engine import Engine
 from strop.engine.job import Job
+from strop.engine.options import RunOptions
+from strop.engine.options import check_options as check_options
 from strop.engine.plan import Metrics, Plan, prepare
 from strop.evaluation.estimate import Estimate, estimate
 from strop.evaluation.result import Evaluation
@@ -25,58 +26,25 @@ from strop.log.resume import (
     check_same_rows,
     check_same_run,
     log_to_resume,
-    was_let_down,
 )
 from strop.log.writer import LogWriter, new_path, now, open_to_append
-from strop.models.protocol import Model
-from strop.programs.arguments import check_count
 from strop.programs.module import Module
-from strop.runtime.budget import Budget, Meter
+from strop.runtime.budget import Meter
 from strop.runtime.concurrency.bridge import call_user
 from strop.runtime.encoding import salvage
-from strop.runtime.errors import BudgetError, ConfigError, Failure, StropError, suggest
+from strop.runtime.errors import BudgetError, Failure, StropError
 from strop.runtime.scope import log_dir
 from strop.runtime.usage import NO_USAGE
 from strop.signatures.restoring import restore
 
 
-class EvaluateOptions(TypedDict, total=False):
+class EvaluateOptions(RunOptions, total=False):
     """What `evaluate`, `run_dataset` and `Task` all take."""
 
-    llm: Model | str | None
-    """The model for each predictor and judge that has none of its own."""
     epochs: int
-    """How many times to run each row. Default 1."""
-    cache: bool
-    """Whether to replay and store replies. Default true."""
-    concurrency: int | Concurrency | None
-    budget: Budget | None
-    progress: bool | None
-    """By default it shows in a terminal or a notebook."""
-    columns: Mapping[str, str] | None
-    """The data's column names, each with the signature's name for it."""
-    name: str | None
-    dir: str | os.PathLike[str] | None
-    """The folder for the log. Default `STROP_LOG_DIR`, else `./logs`."""
-    log: bool
-    """False keeps the log in memory. Default true."""
+    """How many times to run each row."""
     resume: Resume
     """A log to continue, or true for the newest of this name if there is one."""
-
-
-def check_options(
-    options: Mapping[str, Any], kind: type = EvaluateOptions, lacks: str = "There is no option"
-) -> None:
-    """Check the names against the TypedDict `kind`, and the values that every run shares."""
-    known = list(kind.__annotations__)
-    for name in options:
-        if name not in known:
-            hint = suggest(name, known) or f" The options are: {', '.join(known)}."
-            raise ConfigError(f"{lacks} {name!r}.{hint}")
-    check_count("epochs", options.get("epochs", 1))
-    Concurrency.of(options.get("concurrency"))
-    if not isinstance(options.get("budget"), Budget | None):
-        raise ConfigError("budget= takes a Budget, such as strop.Budget(max_cost=2.00).")
 
 
 class Run:
@@ -92,12 +60,12 @@ class Run:
         whole: bool = True,
     ) -> None:
         """`whole` is false for one step of a task, whose `llm` may be for the other step."""
-        check_options(options)
-        self.plan = Plan.of(program, metrics, options.get("llm"), llm_needed=whole)
+        options = check_options(options, EvaluateOptions)
+        self.plan = Plan.of(program, metrics, options["llm"], llm_needed=whole)
         self.data = data
         self.options = options
-        self.name = options.get("name") or _default_name(data, program)
-        self.meter = Meter(budget) if (budget := options.get("budget")) else None
+        self.name = options["name"] or _default_name(data, program)
+        self.meter = Meter(budget) if (budget := options["budget"]) else None
         self.evaluation: Evaluation | None = None
         self.live: dict[tuple[int, int], dict[str, Any]] = {}
         """By row and epoch, the outputs that could not be rebuilt from the log."""
@@ -107,8 +75,8 @@ class Run:
         plan, options = self.plan, self.options
         dataset = await self._load()
         await prepare([*plan.solvers, *plan.judges], self.meter)
-        start = await plan.describe(self.name, dataset, options.get("epochs", 1))
-        path = log_to_resume(options.get("resume"), log_dir(options.get("dir")), self.name)
+        start = await plan.describe(self.name, dataset, options["epochs"])
+        path = log_to_resume(options["resume"], log_dir(options["dir"]), self.name)
         if path is None:
             return await self._record(start, self._jobs(dataset, start.epochs))
         with open_to_append(path) as file:
@@ -145,10 +113,10 @@ class Run:
     async def estimate(self) -> Estimate:
         """Make every check that a run would, and say what it is likely to use."""
         dataset = await self._load()
-        return estimate(self.plan, self.name, dataset, self.options.get("epochs", 1))
+        return estimate(self.plan, self.name, dataset, self.options["epochs"])
 
     async def _load(self) -> Dataset:
-        dataset: Dataset = await call_user(self.plan.load, self.data, self.options.get("columns"))
+        dataset: Dataset = await call_user(self.plan.load, self.data, self.options["columns"])
         return dataset
 
     def _jobs(self, dataset: Dataset, epochs: int, log: Log | None = None) -> Iterator[Job]:
@@ -169,9 +137,8 @@ class Run:
         graded = bytearray()
         for job in self._jobs(dataset, log.start.epochs, log):
             earlier = job.earlier
-            redo = earlier is not None and was_let_down(earlier)
-            lapsed = earlier and earlier.failure and earlier.failure.transient
-            graded.append(bool(earlier and earlier.marks and not (redo or lapsed)))
+            redo = bool(earlier and earlier.error and earlier.provider_failed)
+            graded.append(bool(earlier and earlier.marks and not earlier.provider_failed))
             if redo or not earlier or (self.plan.metrics and not graded[-1]):
                 yield replace(job, redo=redo)
         if self.plan.metrics:
@@ -184,8 +151,8 @@ class Run:
         engine = Engine(
             self.plan.metrics,
             llm=self.plan.llm,
-            cache=options.get("cache", True),
-            concurrency=options.get("concurrency"),
+            cache=options["cache"],
+            concurrency=options["concurrency"],
             meter=self.meter,
         )
         counter = RowCounter(start, engine.client)
@@ -205,7 +172,7 @@ class Run:
         stopped, raised = None, None
         try:
             async with engine:
-                with showing(counter.line, options.get("progress")):
+                with showing(counter.line, options["progress"]):
                     await engine.run(jobs, emit)
         except BudgetError as error:
             stopped = str(error)
@@ -223,9 +190,9 @@ class Run:
         return self.evaluation
 
     def _new_log(self, start: Start) -> LogWriter:
-        if not self.options.get("log", True):
+        if not self.options["log"]:
             return LogWriter(Log(None, start), None, start)
-        path = new_path(log_dir(self.options.get("dir")), start.name)
+        path = new_path(log_dir(self.options["dir"]), start.name)
         return LogWriter(Log(path, start), open_to_append(path), start)
 
 

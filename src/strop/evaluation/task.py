@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Unpack
 
+from strop.engine.options import check_options, lists_options
 from strop.engine.plan import Metrics
 from strop.evaluation.estimate import Estimate
 from strop.evaluation.result import Evaluation
-from strop.evaluation.run import EvaluateOptions, Run, check_options
+from strop.evaluation.run import EvaluateOptions, Run
 from strop.programs.module import Module
 from strop.runtime.concurrency.bridge import run_sync
 from strop.runtime.errors import ConfigError
@@ -29,6 +30,7 @@ class Task:
     >>> task.get_samples()
     """
 
+    @lists_options
     def __init__(
         self,
         program: Module,
@@ -36,7 +38,7 @@ class Task:
         scorer: Metrics | None = None,
         **options: Unpack[EvaluateOptions],
     ) -> None:
-        check_options(options)
+        check_options(options, EvaluateOptions)
         if scorer is None:
             from strop.scoring.judges.graded import model_graded_qa
 

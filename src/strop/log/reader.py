@@ -10,6 +10,7 @@ from typing import Any, BinaryIO, Literal, TypeVar
 
 import msgspec
 
+from strop.log.migration import add_blame
 from strop.log.records import VERSION, End, Sample, Shared, Start, TracedSample
 from strop.runtime.errors import StorageError
 from strop.runtime.messages import Attachment, Message, Prompt, ToolSpec
@@ -113,6 +114,8 @@ class Log:
     def _index_whole(self, line: bytes) -> tuple[int, Sample] | None:
         record = _decode_record(line)
         if type(record) is Sample:
+            if record.failure:
+                add_blame(record, line)
             return self._index_sample(record.row, record.epoch), record
         self._index(line)
         return None
@@ -160,7 +163,9 @@ class Log:
                     continue
                 file.seek(offset)
                 try:
-                    sample = decode(file.readline())
+                    sample = decode(line := file.readline())
+                    if sample.failure:
+                        add_blame(sample, line)
                 except (msgspec.DecodeError, UnicodeError):
                     offsets[position] = MISSING
                     self.damaged += 1

@@ -7,7 +7,7 @@ import msgspec
 from strop.runtime.encoding import to_text
 from strop.runtime.errors import Failure
 from strop.runtime.trace import Event, Trace
-from strop.runtime.usage import NO_USAGE, Usage
+from strop.runtime.usage import JUDGE, NO_USAGE, SOLVER, Spend, Usage
 
 FORMAT, VERSION = "strop.log", 1
 
@@ -67,7 +67,7 @@ class Start(msgspec.Struct, frozen=True, kw_only=True, tag="start"):
 
 
 class Mark(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
-    """One metric's word on one sample. There is no `value` if the row or the metric failed."""
+    """One metric's score for one sample. There is no `value` if the row or the metric failed."""
 
     value: float | None = None
     feedback: str | None = None
@@ -77,8 +77,7 @@ class Mark(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 class Sample(msgspec.Struct, omit_defaults=True, tag="sample"):
     """One row in one epoch. `row` counts from 0, and `key` stands for its inputs.
 
-    `usage` has replayed calls at their original size, and `spent` is what was really paid for.
-    `marks` is empty until it is scored.
+    `marks` is empty until it is scored. Read what its calls used from `spend`.
     """
 
     row: int
@@ -108,6 +107,20 @@ class Sample(msgspec.Struct, omit_defaults=True, tag="sample"):
             if mark.error:
                 return mark.error
         return None
+
+    @property
+    def provider_failed(self) -> bool:
+        """Whether it was lost to the provider, and so says nothing of the program."""
+        failures = [self.error] if self.error else [mark.error for mark in self.marks.values()]
+        return any(failure and failure.provider_failed for failure in failures)
+
+    @property
+    def spend(self) -> dict[str, Spend]:
+        """By role. Only the solver is listed even if it made no call."""
+        spend = {SOLVER: Spend(self.usage, self.spent)}
+        if self.judge_usage.calls or self.judge_spent.calls:
+            spend[JUDGE] = Spend(self.judge_usage, self.judge_spent)
+        return spend
 
     @property
     def result(self) -> Any:

@@ -7,8 +7,8 @@ from pathlib import Path
 from strop.data.dataset import Dataset
 from strop.evaluation.result import Evaluation
 from strop.log.reader import Log, read_start
-from strop.log.records import Start, TracedSample
-from strop.runtime.errors import ConfigError, StorageError, TimedOutError
+from strop.log.records import Start
+from strop.runtime.errors import ConfigError, StorageError
 
 Resume = bool | str | os.PathLike[str] | Evaluation | None
 
@@ -58,14 +58,3 @@ def check_same_rows(solved: Evaluation, dataset: Dataset) -> None:
     keys = [example.key for example in dataset]
     if len(keys) != solved.n_rows or any(keys[each.row] != each.key for each in solved.samples()):
         raise ConfigError(f"The inputs in {dataset.name} changed after solving. Solve again.")
-
-
-def was_let_down(sample: TracedSample) -> bool:
-    """Whether the provider or the transport failed this row, so that it has not had its turn."""
-    if not sample.error:
-        return False
-    calls = [event for event in sample.events if event.kind == "model"]
-    if sample.error.cause == TimedOutError.cause:  # a row can also be slow in its own code
-        return any(call.error for call in calls)
-    # Users' code may have raised an error of its own in place of the provider's.
-    return sample.error.transient or bool(calls and calls[-1].error and calls[-1].error.transient)

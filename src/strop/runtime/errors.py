@@ -1,9 +1,10 @@
 """Everything strop raises, and the record that a failed row keeps of it."""
 
-from collections.abc import Iterable
-from typing import Any, ClassVar
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar, Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from strop.runtime.secrets import redact
 
@@ -123,11 +124,13 @@ class TimedOutError(CallError, TimeoutError):
     cause = "timeout"
 
 
-class Failure(msgspec.Struct, frozen=True):
+class Failure(msgspec.Struct, frozen=True, omit_defaults=True):
     """Why a call, a row or a metric failed."""
 
     cause: str
     message: str
+    blame: Literal["provider", "program"] | None = None
+    """Whose fault a row's or a metric's failure was, which its cause does not always tell."""
 
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
@@ -138,11 +141,26 @@ class Failure(msgspec.Struct, frozen=True):
         return cls(StropError.cause, redact(f"{type(error).__name__}: {error}"))
 
     @property
-    def transient(self) -> bool:
+    def provider_failed(self) -> bool:
         """Whether the fault lay with the provider or the transport, not with the answer."""
-        # A judge's fault is a metric error, whose message begins with the fault's own cause.
-        cause = self.message.partition(":")[0] if self.cause == MetricError.cause else self.cause
-        return cause in (ProviderError.cause, TimedOutError.cause)
+        if self.blame:
+            return self.blame == "provider"
+        return self.cause in (ProviderError.cause, TimedOutError.cause)
+
+    transient = provider_failed
+
+    def blamed(self, calls: Sequence["Failure | None"]) -> "Failure":
+        """With `blame` decided, given how each model call that came before the failure ended."""
+        if self.cause == TimedOutError.cause:  # a row can also be slow in its own code
+            provider = any(calls)
+        else:  # users' code may have raised an error of its own in place of the provider's
+            provider = any(each and each.provider_failed for each in (self, *calls[-1:]))
+        return replace(self, blame="provider" if provider else "program")
+
+    def in_metric(self) -> "Failure":
+        """This failure as a metric's error, with any cause of its own kept in the message."""
+        plain = self.cause in (MetricError.cause, StropError.cause)
+        return Failure(MetricError.cause, self.message if plain else str(self), self.blame)
 
     def __str__(self) -> str:
         return f"{self.cause}: {self.message}"

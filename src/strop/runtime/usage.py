@@ -42,6 +42,9 @@ class Usage(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
             _both(self.cost, other.cost),
         )
 
+    def to_dict(self) -> dict[str, float | None]:
+        return {name: getattr(self, name) for name in (*self.__struct_fields__, "total_tokens")}
+
     def __str__(self) -> str:
         if not self.calls:
             return "no calls"
@@ -52,6 +55,19 @@ class Usage(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 NO_USAGE = Usage()
+
+SOLVER, JUDGE = "solver", "judge"
+"""The roles that every run has. A role says on whose behalf a call was made."""
+
+
+class Spend(msgspec.Struct, frozen=True, gc=False):
+    """`used` has replayed calls at their original size, and `spent` is what was really paid for."""
+
+    used: Usage = NO_USAGE
+    spent: Usage = NO_USAGE
+
+    def __add__(self, other: "Spend") -> "Spend":
+        return Spend(self.used + other.used, self.spent + other.spent)
 
 
 def total(usages: Iterable[Usage]) -> Usage:

@@ -1,0 +1,69 @@
+"""The options that evaluations and searches share."""
+
+import inspect
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, TypedDict, TypeVar, get_args
+
+from strop.engine.concurrency import Concurrency
+from strop.models.protocol import Model
+from strop.programs.arguments import check_count
+from strop.runtime.budget import Budget
+from strop.runtime.errors import ConfigError, suggest
+
+F = TypeVar("F", bound=Callable[..., Any])
+Given = TypeVar("Given", bound=Mapping[str, Any])
+
+
+class RunOptions(TypedDict, total=False):
+    """What everything that runs a program on rows takes."""
+
+    llm: Model | str | None
+    """The model for each predictor and judge that has none of its own."""
+    cache: bool
+    """Whether to replay and store replies."""
+    concurrency: int | Concurrency | None
+    """How many rows to run at once. By default it adapts to the server."""
+    budget: Budget | None
+    """Caps on what is spent."""
+    progress: bool | None
+    """By default it shows in a terminal or a notebook."""
+    columns: Mapping[str, str] | None
+    """The data's column names, each with the signature's name for it."""
+    name: str | None
+    """What reports and the log's file name call it."""
+    dir: str | os.PathLike[str] | None
+    """The folder for the log. Default `STROP_LOG_DIR`, else `./logs`."""
+    log: bool
+    """False writes no log or search record to disk."""
+
+
+_DEFAULTS = {"cache": True, "log": True, "epochs": 1}  # every other option's is None
+
+
+def check_options(options: Given, kind: type[Given], lacks: str = "There is no option") -> Given:
+    """Check the options against the TypedDict `kind`, and give them with the defaults filled in."""
+    known = list(kind.__annotations__)
+    for name in options:
+        if name not in known:
+            hint = suggest(name, known) or f" The options are: {', '.join(known)}."
+            raise ConfigError(f"{lacks} {name!r}.{hint}")
+    if "epochs" in options:
+        check_count("epochs", options["epochs"])
+    Concurrency.of(options.get("concurrency"))
+    if not isinstance(options.get("budget"), Budget | None):
+        raise ConfigError("budget= takes a Budget, such as strop.Budget(max_cost=2.00).")
+    return kind(**{name: options.get(name, _DEFAULTS.get(name)) for name in known})
+
+
+def lists_options(function: F) -> F:
+    """Spell out a function's `**options: Unpack[...]` for `help` and `inspect.signature`."""
+    signature = inspect.signature(function)
+    *own, rest = signature.parameters.values()
+    (kind,) = get_args(rest.annotation)
+    options = [
+        inspect.Parameter(name, rest.KEYWORD_ONLY, default=_DEFAULTS.get(name), annotation=hint)
+        for name, hint in kind.__annotations__.items()
+    ]
+    vars(function)["__signature__"] = signature.replace(parameters=[*own, *options])
+    return function

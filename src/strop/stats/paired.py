@@ -1,0 +1,86 @@
+"""Whether one run is better than another on the same rows."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+from strop.stats.statistic import LEVEL, Clusters, Difference, Interval, Statistic, take
+
+Verdict = Literal["better", "worse", "inconclusive"]
+
+
+@dataclass(frozen=True)
+class PairedTest:
+    """`b` against `a`, which hold the values of the same rows in the same order.
+
+    `lost` has the positions of the rows that the provider failed, in either run. They count as
+    failures, but say nothing of the programs. So a conclusion can be relied on only if
+    `without_lost` leads to it too.
+    """
+
+    statistic: Statistic[Any]
+    a: Sequence[Any]
+    b: Sequence[Any]
+    clusters: Clusters = None
+    lost: Collection[int] = ()
+    level: float = LEVEL
+
+    @property
+    def rows(self) -> int:
+        return len(self.a)
+
+    @property
+    def before(self) -> float:
+        return self.statistic.estimate(self.a)
+
+    @property
+    def after(self) -> float:
+        return self.statistic.estimate(self.b)
+
+    @cached_property
+    def difference(self) -> Difference:
+        return self.statistic.difference(self.a, self.b, self.clusters)
+
+    @cached_property
+    def ci(self) -> Interval:
+        return self.difference.interval(self.level)
+
+    @property
+    def verdict(self) -> Verdict:
+        """What the interval says of `b`. It is inconclusive while the interval holds 0."""
+        low, high = self.ci
+        if low > 0 or high < 0:
+            return "better" if self.statistic.scale.sign * low > 0 else "worse"
+        return "inconclusive"
+
+    @cached_property
+    def fixed(self) -> list[int]:
+        """The positions of the rows on which `b` does better, the greatest change first."""
+        return [position for position, gain in self._moved if gain > 0]
+
+    @cached_property
+    def broken(self) -> list[int]:
+        """The positions of the rows on which `b` does worse, the greatest change first."""
+        return [position for position, gain in self._moved if gain < 0]
+
+    @cached_property
+    def without_lost(self) -> "PairedTest | None":
+        """The test on the rows that the provider answered in both runs, if there are any."""
+        lost = set(self.lost)
+        if len(lost) == self.rows:
+            return None
+        return self.within([n for n in range(self.rows) if n not in lost]) if lost else self
+
+    def within(self, positions: Sequence[int], level: float | None = None) -> "PairedTest":
+        """The test on some of the rows."""
+        a, b, clusters = (take(each, positions) for each in (self.a, self.b, self.clusters))
+        lost = set(self.lost)
+        kept = [n for n, position in enumerate(positions) if position in lost]
+        return PairedTest(self.statistic, a, b, clusters, kept, level or self.level)
+
+    @cached_property
+    def _moved(self) -> list[tuple[int, float]]:
+        score, scale = self.statistic.score, self.statistic.scale
+        gains = enumerate(map(scale.gain, map(score, self.a), map(score, self.b)))
+        return sorted((pair for pair in gains if pair[1]), key=lambda pair: -abs(pair[1]))

@@ -1,0 +1,68 @@
+"""What turns the rows of a run into one figure, with an interval."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, Protocol, TypeVar
+
+from strop.stats.scale import Scale
+
+V = TypeVar("V")
+
+Interval = tuple[float, float]
+Clusters = Sequence[Hashable] | None
+"""For each row, a label that it shares with the rows it is related to."""
+
+LEVEL = 0.95
+
+
+class Difference(Protocol):
+    """A statistic of one run minus that of another, on the same rows."""
+
+    @property
+    def estimate(self) -> float: ...
+
+    def interval(self, level: float = LEVEL) -> Interval: ...
+
+    def times_to_settle(self, level: float) -> float:
+        """How many times the rows it takes to confirm the difference in four tries out of five.
+
+        If there is no difference, how many it takes to get within the `resolution` of none.
+        """
+
+    def resolution(self, level: float) -> float | None:
+        """With equal estimates no number of rows gives a verdict. This is a margin to aim for."""
+
+
+class Statistic(Protocol[V]):
+    """A figure over rows, such as their mean score. With no rows, it and its interval are NaN.
+
+    `V` is what the statistic needs to know of a row. Callers get it from `row`, select and pair
+    such values, and never look inside one.
+    """
+
+    @property
+    def scale(self) -> Scale: ...
+
+    def row(self, epochs: Sequence[float | None]) -> V:
+        """A row's value, from what the metric gave in each epoch. `None` is a failure."""
+
+    def score(self, value: V) -> float:
+        """How one row did, to show it and to tell whether it was fixed or broken."""
+
+    def estimate(self, values: Sequence[V]) -> float: ...
+
+    def interval(
+        self, values: Sequence[V], clusters: Clusters = None, level: float = LEVEL
+    ) -> Interval: ...
+
+    def difference(self, a: Sequence[V], b: Sequence[V], clusters: Clusters = None) -> Difference:
+        """`b` minus `a`, which hold the same rows in the same order."""
+
+
+def corrected_level(level: float, comparisons: int) -> float:
+    """The level for each of several intervals, so that all hold together at `level`."""
+    return 1 - (1 - level) / max(1, comparisons)
+
+
+def take(values: Sequence[Any] | None, positions: Iterable[int]) -> Any:
+    """The values or cluster labels of some of the rows."""
+    return None if values is None else [values[position] for position in positions]
