@@ -1,14 +1,14 @@
 """The options that evaluations and searches share."""
 
-import inspect
 import os
 from collections.abc import Callable, Mapping
-from typing import Any, TypedDict, TypeVar, get_args
+from typing import Any, TypedDict, TypeVar
 
 from strop.engine.concurrency import Concurrency
 from strop.models.protocol import Model
 from strop.programs.arguments import check_count
 from strop.runtime.budget import Budget
+from strop.runtime.checks import spell_out_options
 from strop.runtime.errors import ConfigError, suggest
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -58,12 +58,4 @@ def check_options(options: Given, kind: type[Given], lacks: str = "There is no o
 
 def lists_options(function: F) -> F:
     """Spell out a function's `**options: Unpack[...]` for `help` and `inspect.signature`."""
-    signature = inspect.signature(function)
-    *own, rest = signature.parameters.values()
-    (kind,) = get_args(rest.annotation)
-    options = [
-        inspect.Parameter(name, rest.KEYWORD_ONLY, default=_DEFAULTS.get(name), annotation=hint)
-        for name, hint in kind.__annotations__.items()
-    ]
-    vars(function)["__signature__"] = signature.replace(parameters=[*own, *options])
-    return function
+    return spell_out_options(function, _DEFAULTS)

@@ -25,7 +25,8 @@ from strop.runtime.errors import (
 )
 from strop.runtime.messages import Message, Prompt
 from strop.runtime.scope import current
-from strop.runtime.trace import Recorder, span
+from strop.runtime.trace import Recorder
+from strop.runtime.tracing import span
 from strop.runtime.usage import NO_USAGE
 
 Watcher = Callable[[str | None], None]

@@ -15,7 +15,7 @@ from strop.programs import tree
 from strop.runtime.concurrency.bridge import call_user, run_sync
 from strop.runtime.errors import ConfigError
 from strop.runtime.scope import current
-from strop.runtime.trace import span
+from strop.runtime.tracing import span
 from strop.signatures.record import Prediction
 from strop.signatures.signature import Signature, parameters_of, signature_returned_by
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from strop.programs.module import Module
 from strop.runtime.concurrency.bridge import call_user, run_sync
 from strop.runtime.errors import ConfigError
-from strop.runtime.trace import gather
+from strop.runtime.tracing import gather
 
 T = TypeVar("T")
 

@@ -1,10 +1,13 @@
 """Checks of options' names and values, so that a mistake shows before anything is spent."""
 
+import inspect
 import math
-from collections.abc import Collection, Iterable
-from typing import NoReturn, TypeGuard
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any, NoReturn, TypeGuard, TypeVar, get_args
 
 from strop.runtime.errors import ConfigError, suggest
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 def check_count(name: str, given: object, least: int = 1) -> None:
@@ -41,6 +44,19 @@ def check_names(
             lacks = f"{owner} has no" if owner else "There is no"
             hint = suggest(str(name), known) or f" The {kind}s are: {', '.join(known)}."
             raise ConfigError(f"{lacks} {kind} {name!r:.60}.{hint}")
+
+
+def spell_out_options(function: F, defaults: Mapping[str, Any]) -> F:
+    """List a function's `**options: Unpack[...]` for `help`. A default not given is `None`."""
+    signature = inspect.signature(function)
+    *own, rest = signature.parameters.values()
+    (kind,) = get_args(rest.annotation)
+    options = [
+        inspect.Parameter(name, rest.KEYWORD_ONLY, default=defaults.get(name), annotation=hint)
+        for name, hint in kind.__annotations__.items()
+    ]
+    vars(function)["__signature__"] = signature.replace(parameters=[*own, *options])
+    return function
 
 
 def _is_number(given: object) -> TypeGuard[float]:

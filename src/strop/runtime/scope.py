@@ -8,13 +8,12 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-if TYPE_CHECKING:
-    from strop.runtime.trace import Branch, Event, Listener, Recorder
+from strop.runtime.trace import Branch, Event, Listener, Recorder
 
 
 class Waiter:
@@ -52,11 +51,11 @@ class Scope(msgspec.Struct, frozen=True):
     client: Any = None
     """The run's way to its models, which holds its model, cache, budget and limit."""
 
-    recorder: "Recorder | None" = None
-    branch: "Branch | None" = None
+    recorder: Recorder | None = None
+    branch: Branch | None = None
     parent: int | None = None
-    listeners: "tuple[Listener, ...]" = ()
-    on_text: "Callable[[Event, str | None], None] | None" = None
+    listeners: tuple[Listener, ...] = ()
+    on_text: Callable[[Event, str | None], None] | None = None
     """Gets each model call's text as it arrives, and `None` whenever an attempt begins."""
 
     module: Any = None
@@ -65,8 +64,8 @@ class Scope(msgspec.Struct, frozen=True):
     feedback: str = ""
     """Advice from a failed attempt, which each predictor below adds to its request."""
 
-    waiter: "Waiter | None" = None
-    sync_call: "SyncCall | None" = None
+    waiter: Waiter | None = None
+    sync_call: SyncCall | None = None
 
 
 SCOPE: ContextVar[Scope] = ContextVar("strop", default=Scope())  # noqa: B039 (it is frozen)
@@ -89,7 +88,7 @@ class Defaults:
 
     llm: Any = None
     cache_dir: Path | None = None
-    listeners: "tuple[Listener, ...]" = ()
+    listeners: tuple[Listener, ...] = ()
 
 
 defaults = Defaults()

@@ -1,12 +1,96 @@
-"""The traces of plain calls. Nothing is kept unless it is asked for."""
+"""Recording calls as events, and collecting the traces of plain calls."""
 
-from collections.abc import Iterator
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
+from time import perf_counter
+from types import TracebackType
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from strop.runtime.scope import current, scoped
-from strop.runtime.trace import Event, Recorder, Trace
+from strop.runtime.errors import Failure
+from strop.runtime.scope import SCOPE, current, defaults, scoped
+from strop.runtime.trace import Branch, Event, EventKind, Recorder, Trace
+
+T = TypeVar("T")
+
+
+class span:
+    """Record the block as an event, and whatever it calls as that event's children."""
+
+    __slots__ = ("began", "branch", "event", "index", "listeners", "recorder", "scope", "token")
+
+    def __init__(
+        self, kind: EventKind, name: str, inputs: Any, path: str | None = None, module: Any = None
+    ) -> None:
+        scope = current()
+        self.recorder = scope.recorder or Recorder()
+        self.branch = scope.branch or Branch()
+        self.index = len(self.recorder.events)
+        self.listeners = scope.listeners + defaults.listeners
+        path = scope.path if path is None else path
+        self.event = Event(kind, name, path, scope.parent, inputs, None, self.branch.clock)
+        self.scope = replace(
+            scope,
+            recorder=self.recorder,
+            branch=self.branch,
+            parent=self.index,
+            path=path,
+            module=scope.module if module is None else module,
+        )
+
+    def __enter__(self) -> Event:
+        self.recorder.events.append(self.event)
+        self.recorder.parents.add(self.event.parent)
+        for listener in self.listeners:
+            listener.opened(self.event, self.recorder)
+        self.token = SCOPE.set(self.scope)
+        self.began = perf_counter()
+        return self.event
+
+    def __exit__(
+        self, kind: object, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        event, branch = self.event, self.branch
+        if kind is GeneratorExit:  # collected while suspended, in some other context
+            return
+        SCOPE.reset(self.token)
+        if error is not None:
+            event.error = Failure.of(error)
+            self.recorder.notice(error)
+        if event.kind != "model":  # a model call sets its own
+            if self.index in self.recorder.parents:
+                event.duration_ms = round(branch.clock - event.start_ms, 3)
+            else:
+                event.duration_ms = round((perf_counter() - self.began) * 1000, 3)
+        branch.clock = max(branch.clock, round(event.start_ms + event.duration_ms, 3))
+        for listener in self.listeners:
+            listener.closed(event, self.recorder)
+
+
+async def gather(calls: Iterable[Callable[[], Awaitable[T]]]) -> list[T]:
+    """Make calls side by side, each on a branch of its own, and give their results in order.
+
+    However they interleave, each has its own draws from the cache. If one raises, the rest still
+    finish, so that what they paid for is kept, and then the first error in order is raised.
+    """
+    trunk = current().branch or Branch()
+    fork = trunk.draw("fork")
+    branches = [(call, Branch(f"{fork}.{n}", trunk.clock)) for n, call in enumerate(calls)]
+
+    async def follow(call: Callable[[], Awaitable[T]], branch: Branch) -> T:
+        with scoped(branch=branch):
+            return await call()
+
+    outcomes = await asyncio.gather(*(follow(*pair) for pair in branches), return_exceptions=True)
+    trunk.clock = max([trunk.clock, *(branch.clock for _, branch in branches)])
+    results = []
+    for outcome in outcomes:
+        if isinstance(outcome, BaseException):
+            raise outcome
+        results.append(outcome)
+    return results
 
 
 @contextmanager

@@ -16,9 +16,9 @@ from strop.log.records import TracedSample
 from strop.log.writer import new_path
 from strop.runtime.encoding import digest, to_json
 from strop.runtime.errors import ConfigError, StorageError
-from strop.runtime.grades import GRADES
 from strop.runtime.messages import Message
 from strop.runtime.scope import log_dir
+from strop.runtime.score import GRADES
 from strop.runtime.trace import Event
 from strop.runtime.usage import Usage
 from strop.signatures.field import TARGET, answer_names

@@ -13,9 +13,10 @@ from strop.models.protocol import Model
 from strop.runtime.errors import DataError, MetricError
 from strop.runtime.extras import needs_extra
 from strop.runtime.fingerprint import describe_model
+from strop.runtime.score import Score
 from strop.runtime.trace import Trace
 from strop.scoring.columns import choose_column, label_column, need_output, of_the_row
-from strop.scoring.metric import Metric, Score
+from strop.scoring.metric import Metric
 from strop.signatures.field import TARGET, answer_names
 from strop.signatures.record import Prediction, Row, input_names
 from strop.signatures.signature import Signature

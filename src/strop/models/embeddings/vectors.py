@@ -13,7 +13,7 @@ from strop.models.protocol import ModelProfile, OnText, Reply, Request
 from strop.runtime.encoding import digest, to_json
 from strop.runtime.messages import Message, Prompt
 from strop.runtime.scope import current
-from strop.runtime.trace import span
+from strop.runtime.tracing import span
 from strop.runtime.usage import Usage
 
 _BATCH = 64  # texts in one request, so that each is one call of a budget

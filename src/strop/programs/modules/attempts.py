@@ -21,8 +21,8 @@ from strop.runtime.errors import (
 )
 from strop.runtime.scope import current, scoped
 from strop.runtime.score import GRADES
-from strop.runtime.trace import Event, gather
-from strop.runtime.tracing import below, this_call
+from strop.runtime.trace import Event
+from strop.runtime.tracing import below, gather, this_call
 from strop.signatures.field import answer_names
 from strop.signatures.record import Prediction, Record
 from strop.signatures.signature import Signature, as_prediction

@@ -11,8 +11,7 @@ from strop.programs.module import Module, Out
 from strop.programs.modules.attempts import Attempt, answer_of, attempt, discard, usable
 from strop.runtime.encoding import digest, plain
 from strop.runtime.errors import ConfigError, suggest
-from strop.runtime.trace import gather
-from strop.runtime.tracing import this_call
+from strop.runtime.tracing import gather, this_call
 from strop.signatures.field import REASONING, answer_names
 from strop.signatures.record import Prediction
 from strop.signatures.signature import Signature, as_prediction

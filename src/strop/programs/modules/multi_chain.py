@@ -10,7 +10,7 @@ from strop.programs.modules.attempts import attempt, discard, usable
 from strop.programs.modules.ensemble import dissenters
 from strop.programs.predictor import chain_of_thought
 from strop.runtime.errors import SignatureError
-from strop.runtime.trace import gather
+from strop.runtime.tracing import gather
 from strop.signatures.field import Field
 from strop.signatures.record import Prediction
 from strop.signatures.signature import Signature, as_signature

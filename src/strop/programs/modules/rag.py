@@ -12,7 +12,7 @@ from strop.programs.predictor import module
 from strop.runtime.encoding import to_text
 from strop.runtime.errors import ConfigError, SignatureError, StropError, suggest
 from strop.runtime.messages import Attachment
-from strop.runtime.trace import span
+from strop.runtime.tracing import span
 from strop.signatures.field import Field
 from strop.signatures.media import History
 from strop.signatures.record import Prediction

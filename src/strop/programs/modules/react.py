@@ -11,8 +11,7 @@ from strop.programs.prompt import demo_turns, repair_turn, system_turn
 from strop.programs.tools.toolbox import Toolbox, Tools, answer, describe, toolbox
 from strop.runtime.errors import InvalidOutputError
 from strop.runtime.messages import Message, Prompt, ToolSpec
-from strop.runtime.trace import gather
-from strop.runtime.tracing import this_call
+from strop.runtime.tracing import gather, this_call
 from strop.signatures.record import Prediction
 from strop.signatures.signature import Signature, as_signature
 

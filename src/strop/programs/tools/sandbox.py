@@ -8,8 +8,7 @@ from typing import Any
 from strop.runtime.concurrency.semaphore import Semaphore
 from strop.runtime.errors import InvalidOutputError
 from strop.runtime.extras import needs_extra
-from strop.runtime.trace import span
-from strop.runtime.tracing import this_call
+from strop.runtime.tracing import span, this_call
 
 _MAX_RESULT = 1_000_000  # characters
 _MAX_ERROR = 2_000

@@ -16,8 +16,7 @@ from strop.runtime.concurrency.bridge import call_user
 from strop.runtime.encoding import to_text
 from strop.runtime.errors import ConfigError, Failure, InputError, SignatureError, suggest
 from strop.runtime.messages import Message, ToolCall, ToolSpec
-from strop.runtime.trace import span
-from strop.runtime.tracing import this_call
+from strop.runtime.tracing import span, this_call
 from strop.signatures.field import Field, answer_names
 from strop.signatures.signature import Signature, as_prediction, parameters_of
 
@@ -89,7 +88,7 @@ async def answer(call: ToolCall, tools: Toolbox) -> Message:
             event.outputs = await _run(call.name, arguments, tools)
             said = Message("tool", to_text(event.outputs), call=call)
     except Exception as error:
-        if (failure := Failure.of(error)).transient or error is recorder.stop:
+        if (failure := Failure.of(error)).provider_failed or error is recorder.stop:
             raise
         said = Message("tool", f"Error: {failure.message}", call=call, is_error=True)
     if recorder.stop and recorder.stop is not handled:  # the tool caught it, or raised another

@@ -131,7 +131,7 @@ class _Judge(Metric):
             graded = await self.grader.acall(case=case, attachments=attachments or None)
         except CallError as error:
             failure = Failure.of(error)
-            if failure.transient:
+            if failure.provider_failed:
                 raise
             raise MetricError(f"The judge gave no verdict ({failure}).") from error
         return Score(_VALUES[graded.verdict], graded.reasoning)

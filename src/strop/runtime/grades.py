@@ -1,1 +1,0 @@
-from strop.runtime.score import GRADES as GRADES
