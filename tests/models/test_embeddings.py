@@ -52,3 +52,16 @@ async def test_a_real_local_model_puts_like_texts_near_each_other():
     card, missing, soup, long = np.array(await model.embed(texts))
     assert card @ missing > 0.5 > card @ soup
     assert np.linalg.norm(long) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("make", [strop.chat, strop.embedder])
+@pytest.mark.parametrize("provider", ["openai", "local"])
+@pytest.mark.parametrize("options", [{"timeout": -1}, {"timeout": "5"}, {"max_retries": -1}])
+def test_chat_and_embeddings_refuse_the_same_options(make, provider, options):
+    with pytest.raises(ConfigError, match=f"{next(iter(options))} must be"):
+        make(f"{provider}/m", **options)
+
+
+def test_a_key_under_another_name_is_not_taken_for_a_setting():
+    with pytest.raises(ConfigError, match="api_key"):
+        strop.embedder("openai/m", token=KEY)

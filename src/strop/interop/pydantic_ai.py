@@ -6,12 +6,12 @@ from typing import Any
 
 import msgspec
 
-from strop.models.local.background import Once, in_thread
-from strop.models.prices import Price, given_price, list_price
+from strop.models.lazy import Once, in_thread
+from strop.models.prices import Price, given_price, list_price, priced
 from strop.models.protocol import Finish, Model, ModelProfile, OnText, Reply, Request
 from strop.models.providers.chat import checked_settings
 from strop.models.providers.endpoints import public, remember_key
-from strop.models.providers.faults import Rejection
+from strop.models.providers.errors import Rejection
 from strop.models.wire import schemas
 from strop.models.wire.base import FILTERED, answered, cut_off, listed, named_limit, no_answer
 from strop.runtime.encoding import digest
@@ -85,9 +85,7 @@ class _Bridged:
                 response = await direct.model_request(self.model, messages, **options)
         except (exceptions.AgentRunError, exceptions.UserError) as error:
             raise _translated(error, self.name, settings) from None
-        reply = _reply(response, settings)
-        usage = msgspec.structs.replace(reply.usage, cost=self.cost(reply.usage))
-        return msgspec.structs.replace(reply, usage=usage)
+        return priced(_reply(response, settings), self.price)
 
     def cost(self, usage: Usage) -> float | None:
         return self.price.of(usage) if self.price else None

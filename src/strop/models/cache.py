@@ -16,8 +16,8 @@ from typing import TypeVar
 import msgspec
 
 from strop.models.protocol import Reply
-from strop.runtime.errors import StorageError
 from strop.runtime.files import create_private
+from strop.runtime.formats import check_version
 from strop.runtime.scope import cache_dir
 
 T = TypeVar("T")
@@ -117,11 +117,8 @@ class Cache:
             self.path, timeout=30, isolation_level="IMMEDIATE", check_same_thread=False
         )
         try:
-            if (version := db.execute("PRAGMA user_version").fetchone()[0]) > VERSION:
-                raise StorageError(
-                    f"{self.path} is from a newer strop (format {version}). "
-                    "Upgrade strop, or set STROP_CACHE_DIR to another folder."
-                )
+            version = db.execute("PRAGMA user_version").fetchone()[0]
+            check_version(self.path, version, VERSION, "set STROP_CACHE_DIR to another folder")
             if not version:
                 _set_up(db)
             db.executescript("PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 8000")

@@ -1,26 +1,22 @@
 """The way from a predictor to a model: trace, cache, budget, limit and retries, in that order."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
-from time import perf_counter
 
 from msgspec.structs import replace
 
 from strop.models.cache import Cache, cache_key
 from strop.models.choice import NO_MODEL, ambient_model
-from strop.models.limiter import Limiter, limiter_for
-from strop.models.protocol import Model, ModelProfile, Reply, Request
-from strop.models.retry import Retries
+from strop.models.protocol import Model, Reply, Request
+from strop.models.retry import Sender
 from strop.runtime.budget import Meter
 from strop.runtime.concurrency.bridge import wake
 from strop.runtime.concurrency.semaphore import Semaphore
 from strop.runtime.encoding import digest
 from strop.runtime.errors import (
     ConfigError,
-    ProviderError,
     RefusedError,
-    TimedOutError,
     TruncatedError,
 )
 from strop.runtime.messages import Message, Prompt
@@ -55,24 +51,20 @@ async def call_model(own: Model | None, prompt: Prompt, turns: tuple[Message, ..
         return reply.message
 
 
-class Client:
-    """What the requests of one run share. With no `gate`, each model's own limiter decides."""
+class Client(Sender):
+    """What the requests of one run share: its model, cache and budget."""
 
     def __init__(
         self,
         llm: Model | None = None,
         cache: Cache | None = None,
         meter: Meter | None = None,
-        gate: Semaphore | None = None,
+        semaphore: Semaphore | None = None,
     ) -> None:
+        super().__init__(meter, semaphore)
         self.llm = llm
         self.cache = cache
-        self.meter = meter
-        self.gate = gate
-        self.limiters: set[Limiter] = set()
-        self.retries = 0
-        self.last_fault = ""
-        self._flying: dict[bytes, list[asyncio.Future[None]]] = {}
+        self._in_flight: dict[bytes, list[asyncio.Future[None]]] = {}
 
     async def fetch(
         self, model: Model, request: Request, recorder: Recorder, watcher: Watcher | None = None
@@ -81,23 +73,25 @@ class Client:
         profile = await model.profile()
         cache = self.cache if profile.identity else None
         key = cache_key(profile.identity or "", request.draw) if cache else b""
-        while key in self._flying:
+        while key in self._in_flight:
             # Candidates that share a step make the same draw. Sent twice, it would get two
             # replies, of which a rerun would find only one.
-            self._flying[key].append(landed := asyncio.get_running_loop().create_future())
+            self._in_flight[key].append(finished := asyncio.get_running_loop().create_future())
             with recorder.queueing():
-                await landed
+                await finished
         if cache and (reply := cache.get(key)):
             return await self._replay(model, reply, recorder), True
         if cache:
-            self._flying[key] = []
+            self._in_flight[key] = []
         try:
             if self.meter:
                 with recorder.queueing():
                     await self.meter.reserve(model.name)
-            usage = NO_USAGE
+            usage, attempt = NO_USAGE, partial(_attempt, model, request, watcher)
             try:
-                reply = await self._send(model, profile, request, recorder, watcher)
+                reply, seconds = await self.send(model.name, profile, attempt, recorder)
+                if reply.latency_ms is None:
+                    reply = replace(reply, latency_ms=round(seconds * 1000, 3))
                 usage = reply.usage
             finally:
                 if self.meter:
@@ -105,8 +99,8 @@ class Client:
             if cache:
                 await cache.put(key, model.name, reply)
         finally:
-            for landed in self._flying.pop(key, ()):
-                wake(landed)
+            for finished in self._in_flight.pop(key, ()):
+                wake(finished)
         return reply, False
 
     async def _replay(self, model: Model, reply: Reply, recorder: Recorder) -> Reply:
@@ -119,59 +113,8 @@ class Client:
         await asyncio.sleep(0)  # as a request would: others get a turn, and so does Ctrl-C
         return reply
 
-    async def _send(
-        self,
-        model: Model,
-        profile: ModelProfile,
-        request: Request,
-        recorder: Recorder,
-        watcher: Watcher | None,
-    ) -> Reply:
-        limiter = limiter_for(profile)
-        self.limiters.add(limiter)
-        gate = limiter if profile.max_limit or not self.gate else self.gate
-        retries = Retries(profile, limiter)
-        while True:
-            if not gate.try_enter():
-                with recorder.queueing():
-                    await gate.enter()
-            round_sent, began = limiter.round if gate is limiter else None, perf_counter()
-            try:
-                reply = await _attempt(model, request, watcher, retries.timeout())
-            except asyncio.CancelledError:
-                if self.meter:
-                    self.meter.note_unanswered(model.name)
-                raise
-            except (ProviderError, TimedOutError) as error:
-                if self.meter and isinstance(error, TimedOutError):
-                    self.meter.note_unanswered(model.name)
-                if isinstance(error, TimedOutError) or error.status == 429:
-                    limiter.rejected(round_sent)
-                wait = retries.wait_after(error, perf_counter() - began)
-                self.retries += 1
-                self.last_fault = str(error)
-            else:
-                seconds = perf_counter() - began
-                limiter.answered(round_sent, seconds)
-                if reply.latency_ms is None:
-                    reply = replace(reply, latency_ms=round(seconds * 1000, 3))
-                return reply
-            finally:
-                gate.leave()
-            await asyncio.sleep(wait)
 
-
-async def _attempt(
-    model: Model, request: Request, watcher: Watcher | None, seconds: float | None
-) -> Reply:
+def _attempt(model: Model, request: Request, watcher: Watcher | None) -> Awaitable[Reply]:
     if watcher:
         watcher(None)
-    try:
-        async with asyncio.timeout(seconds) as limit:
-            return await model.complete(request, watcher)
-    except TimeoutError:
-        if not limit.expired():
-            raise
-    raise TimedOutError(
-        f"{model.name} gave no reply in {seconds:g} s. Set chat(timeout=) for more."
-    )
+    return model.complete(request, watcher)

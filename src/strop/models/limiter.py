@@ -14,7 +14,7 @@ _PATIENCE = 6  # windows to stay just under a limit that was refused, before try
 
 
 class Limiter(Semaphore):
-    """A gate that widens while the server keeps up, and narrows on 429s or queueing.
+    """A semaphore that widens while the server keeps up, and narrows on 429s or queueing.
 
     It judges a window of replies at a time, about one for each slot. Each cut starts a new
     `round`, and requests sent in an earlier one say nothing about the new limit.
@@ -36,7 +36,7 @@ class Limiter(Semaphore):
         self._full = False
 
     def answered(self, round: int | None, seconds: float) -> None:
-        """Note a reply. `round` is `None` for a request that did not pass through this gate."""
+        """Note a reply. `round` is `None` for a request that did not queue here."""
         self.replies += 1
         self.slowest = max(self.slowest, seconds)
         if round != self.round:

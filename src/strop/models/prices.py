@@ -4,6 +4,9 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from msgspec.structs import replace
+
+from strop.models.protocol import Reply
 from strop.runtime.errors import ConfigError
 from strop.runtime.usage import Usage
 
@@ -43,6 +46,13 @@ class Price:
         )
 
 
+def priced(reply: Reply, price: Price | None) -> Reply:
+    """The reply with its cost at `price`, if there is one."""
+    return (
+        replace(reply, usage=replace(reply.usage, cost=price.of(reply.usage))) if price else reply
+    )
+
+
 def given_price(price: Any) -> Price | None:
     """The user's `price=(input, output)` or `(input, output, cached input)`."""
     if price is None:
@@ -60,7 +70,7 @@ def given_price(price: Any) -> Price | None:
 
 def list_price(provider: str, model: str, service_tier: str | None = None) -> Price | None:
     """The price that genai-prices has for a model. Loading it is slow, so ask once."""
-    if provider in ("ollama", "compatible"):
+    if provider in ("ollama", "compatible", "local"):
         return None
     import genai_prices
 

@@ -13,12 +13,13 @@ from strop.models.choice import as_model
 from strop.models.protocol import Model, ModelProfile, OnText, Reply, Request
 from strop.runtime.encoding import digest
 from strop.runtime.errors import StorageError
+from strop.runtime.formats import check_version
 from strop.runtime.usage import Usage
 
 VERSION = 1
 
 
-class _Line(msgspec.Struct):
+class _RecordedCall(msgspec.Struct):
     version: int
     key: str
     model: str
@@ -76,7 +77,7 @@ class Recorded:
         self._replies[key] = reply
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with self.path.open("ab") as file:
-            line = _Line(VERSION, key, self.name, request.text[:200], reply)
+            line = _RecordedCall(VERSION, key, self.name, request.text[:200], reply)
             file.write(msgspec.json.encode(line) + b"\n")
         return reply
 
@@ -87,13 +88,12 @@ class Recorded:
         return f"<{self.name}, recorded in {self.path.name}>"
 
 
-def _read(path: Path) -> list[_Line]:
+def _read(path: Path) -> list[_RecordedCall]:
     try:
-        lines = msgspec.json.Decoder(_Line).decode_lines(path.read_bytes())
+        lines = msgspec.json.Decoder(_RecordedCall).decode_lines(path.read_bytes())
     except FileNotFoundError:
         return []
     except (OSError, msgspec.DecodeError) as error:
         raise StorageError(f"Cannot read the recording {path}: {error}.") from None
-    if any(line.version > VERSION for line in lines):
-        raise StorageError(f"{path} was recorded by a newer strop. Upgrade strop to read it.")
+    check_version(path, max((line.version for line in lines), default=0), VERSION)
     return lines

@@ -1,11 +1,21 @@
-"""The one retry policy: how long an attempt may take, and whether and when to make another."""
+"""The one retry loop: how long an attempt may take, and whether and when to make another."""
 
+import asyncio
 import math
 import random
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
+from time import perf_counter
+from typing import TypeVar
 
-from strop.models.limiter import Limiter
+from strop.models.limiter import Limiter, limiter_for
 from strop.models.protocol import ModelProfile
+from strop.runtime.budget import Meter
+from strop.runtime.concurrency.semaphore import Semaphore
 from strop.runtime.errors import AccessError, ProviderError, TimedOutError
+from strop.runtime.trace import Recorder
+
+T = TypeVar("T")
 
 MAX_RETRIES = 8
 MAX_SECONDS = 900.0
@@ -15,6 +25,72 @@ FIRST_WAIT, LONGEST_WAIT = 0.25, 8.0
 SHORTEST_TIMEOUT, LONGEST_TIMEOUT = 60.0, 600.0
 
 _jitter = random.SystemRandom()  # neither follows nor disturbs the user's seed
+
+
+class Sender:
+    """Sends requests and counts their retries. Without a `semaphore`, each model's limiter decides
+    how many are out at once.
+    """
+
+    def __init__(self, meter: Meter | None = None, semaphore: Semaphore | None = None) -> None:
+        self.meter = meter
+        self.semaphore = semaphore
+        self.limiters: set[Limiter] = set()
+        self.retries = 0
+        self.last_fault = ""
+
+    async def send(
+        self,
+        name: str,
+        profile: ModelProfile,
+        attempt: Callable[[], Awaitable[T]],
+        recorder: Recorder | None = None,
+    ) -> tuple[T, float]:
+        """The result of the first attempt that succeeds, and the seconds that it took.
+
+        `attempt` makes one request of any kind to the model `name`. It is called again after a
+        timeout or a retryable `ProviderError`. `recorder` is told of time spent in the queue.
+        """
+        limiter = limiter_for(profile)
+        self.limiters.add(limiter)
+        slots = limiter if profile.max_limit or not self.semaphore else self.semaphore
+        retries = Retries(profile, limiter)
+        while True:
+            if not slots.try_enter():
+                with recorder.queueing() if recorder else nullcontext():
+                    await slots.enter()
+            round_sent, began = limiter.round if slots is limiter else None, perf_counter()
+            try:
+                result = await _within(retries.timeout(), name, attempt)
+            except asyncio.CancelledError:
+                if self.meter:
+                    self.meter.note_unanswered(name)
+                raise
+            except (ProviderError, TimedOutError) as error:
+                if self.meter and isinstance(error, TimedOutError):
+                    self.meter.note_unanswered(name)
+                if isinstance(error, TimedOutError) or error.status == 429:
+                    limiter.rejected(round_sent)
+                wait = retries.wait_after(error, perf_counter() - began)
+                self.retries += 1
+                self.last_fault = str(error)
+            else:
+                seconds = perf_counter() - began
+                limiter.answered(round_sent, seconds)
+                return result, seconds
+            finally:
+                slots.leave()
+            await asyncio.sleep(wait)
+
+
+async def _within(seconds: float | None, name: str, attempt: Callable[[], Awaitable[T]]) -> T:
+    try:
+        async with asyncio.timeout(seconds) as limit:
+            return await attempt()
+    except TimeoutError:
+        if not limit.expired():
+            raise
+    raise TimedOutError(f"{name} gave no reply in {seconds:g} s. Give it a longer timeout=.")
 
 
 class Retries:

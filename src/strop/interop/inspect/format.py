@@ -6,12 +6,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from strop.models.wire.base import answered, arguments_of, is_image
+from strop.models.wire.schemas import Json
 from strop.runtime.encoding import to_text
-from strop.runtime.messages import Attachment, Message, ToolSpec
+from strop.runtime.messages import Attachment, Message
 from strop.runtime.usage import Usage
 from strop.signatures.field import answer_names
-
-Json = dict[str, Any]
 
 NO_MODEL = "none/none"
 
@@ -56,10 +55,6 @@ def message(turn: Message) -> Json:
 def _file(attachment: Attachment) -> Json:
     kind = "image" if is_image(attachment) else "document"
     return {"type": kind, kind: attachment.data_url}
-
-
-def tool(spec: ToolSpec) -> Json:
-    return {"name": spec.name, "description": spec.description, "parameters": spec.parameters}
 
 
 def usage(used: Usage | None) -> Json | None:

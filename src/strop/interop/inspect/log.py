@@ -10,10 +10,10 @@ from pathlib import Path
 
 from strop.evaluation.result import Evaluation, read_log
 from strop.interop.inspect import format as as_json
-from strop.interop.inspect.format import Json
 from strop.interop.inspect.transcript import GRADER, Transcript, conversation, output
 from strop.log.records import TracedSample
 from strop.log.writer import new_path
+from strop.models.wire.schemas import Json
 from strop.runtime.encoding import digest, to_json
 from strop.runtime.errors import ConfigError, StorageError
 from strop.runtime.messages import Message

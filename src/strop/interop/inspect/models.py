@@ -12,7 +12,7 @@ from strop.models.client import call_model
 from strop.models.limiter import MAX_LIMIT
 from strop.models.protocol import Finish, Model, ModelProfile, OnText, Reply, Request
 from strop.models.wire import schemas
-from strop.models.wire.base import FILTERED, arguments_text, cut_off, listed, named_limit
+from strop.models.wire.base import FILTERED, arguments_text, cut_off, function, listed, named_limit
 from strop.runtime.encoding import digest
 from strop.runtime.errors import ContextOverflowError, MetricError
 from strop.runtime.extras import needs_extra
@@ -28,7 +28,7 @@ _MESSAGES = TypeAdapter(list[theirs.ChatMessage])
 _NONCE = re.compile(r"\[BEGIN [A-Z ]+ \(([0-9a-f]{8})\)\]")
 
 
-def chat_messages(messages: list[as_json.Json]) -> list[theirs.ChatMessage]:
+def chat_messages(messages: list[schemas.Json]) -> list[theirs.ChatMessage]:
     return _MESSAGES.validate_python(messages)
 
 
@@ -53,7 +53,7 @@ class FromInspect:
         if "stop" in settings:
             settings["stop_seqs"] = listed(settings.pop("stop"))
         tools = [
-            as_json.tool(spec) | {"parameters": resolve_schema_references(spec.parameters)}
+            function(spec) | {"parameters": resolve_schema_references(spec.parameters)}
             for spec in prompt.tools
         ]
         output = await self.model.generate(

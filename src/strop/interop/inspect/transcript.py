@@ -5,7 +5,8 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from strop.interop.inspect import format as as_json
-from strop.interop.inspect.format import Json
+from strop.models.wire.base import function
+from strop.models.wire.schemas import Json
 from strop.runtime.encoding import to_text
 from strop.runtime.messages import Message
 from strop.runtime.trace import Event
@@ -106,7 +107,7 @@ class Transcript:
         return {
             "model": event.name,
             "input": [as_json.message(turn) for turn in asked],
-            "tools": [as_json.tool(spec) for spec in tools],
+            "tools": [function(spec) for spec in tools],
             "tool_choice": "auto" if tools else "none",
             "config": {},
             "output": said | {"usage": as_json.usage(event.usage)},

@@ -1,28 +1,26 @@
 """Texts as vectors, from a provider or from a model in this process."""
 
-import asyncio
+import math
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
-from strop.models.limiter import limiter_for
-from strop.models.local.background import Once, in_thread
-from strop.models.prices import given_price, list_price
+from strop.models.base import ConfiguredModel
+from strop.models.lazy import Once, in_thread
+from strop.models.prices import given_price
 from strop.models.protocol import ModelProfile
-from strop.models.providers.chat import access_to, split_name
+from strop.models.providers.chat import access_to, check_setting_names, split_name
 from strop.models.providers.endpoints import Access
-from strop.models.providers.faults import Rejection
-from strop.models.providers.remote import read_with
-from strop.models.retry import Retries
-from strop.models.value import ModelValue
+from strop.models.providers.errors import Rejection, read_body
+from strop.models.retry import Sender
 from strop.models.wire import embeddings as wire
 from strop.models.wire.base import BLANK
-from strop.runtime.errors import ConfigError, ProviderError, TimedOutError
+from strop.runtime.encoding import digest, to_json
+from strop.runtime.errors import ConfigError
 from strop.runtime.usage import Usage, total
 
 Vectors = list[list[float]]
@@ -58,14 +56,15 @@ def embedder(
         raise ConfigError("Anthropic has no embedding models. Use another provider, or local/.")
     if provider == "local" and settings:
         raise ConfigError(f"A local embedding model takes no settings, not {', '.join(settings)}.")
+    check_setting_names(settings)
     access = access_to(provider, base_url, api_key, headers, proxy, ca_bundle, api_version)
     rates = None if price is None else given_price((price, 0))
     return Embedder(name, settings, rates, timeout, max_retries, access)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Embedder(ModelValue):
-    """It batches and retries for itself. Its calls are neither cached nor traced."""
+class Embedder(ConfiguredModel):
+    """Calls made directly to it are retried, but neither cached nor traced."""
 
     access: Access | None
     maker = "embedder"
@@ -78,66 +77,75 @@ class Embedder(ModelValue):
         """The vectors, and what getting them used."""
         if isinstance(texts, str):
             raise ConfigError("embed takes a list of texts. Put a single one in brackets.")
-        texts = [text if text.strip() else BLANK for text in texts]
         vectors: Vectors = []
         usages = []
-        for start in range(0, len(texts), _BATCH):
-            send = await self._sender.get(lambda: in_thread(self._prepare))
-            batch, usage = await send(texts[start : start + _BATCH])
-            vectors += batch
+        for batch in batches(list(texts)):
+            attempt = partial(self.attempt, batch)
+            (found, usage), _ = await Sender().send(self.name, await self.profile(), attempt)
+            vectors += found
             usages.append(usage)
         return vectors, total(usages)
 
+    async def profile(self) -> ModelProfile:
+        where = (await self._ready()).address
+        return ModelProfile(
+            identity=digest(["embeddings", where, self.name, self.settings]),
+            queue=f"{where} {self.name}",
+            timeout=self.timeout or (_TIMEOUT if self.access else math.inf),
+            max_retries=self.max_retries,
+        )
+
+    async def attempt(self, texts: list[str]) -> tuple[Vectors, Usage]:
+        """One request, with no retry."""
+        backend = await self._ready()
+        vectors, usage = await backend.embed([text if text.strip() else BLANK for text in texts])
+        return vectors, replace(usage, cost=self.cost(usage))
+
+    async def _ready(self) -> "_Remote | _Local":
+        def make() -> _Remote | _Local:
+            _ = self.known_price  # it is slow to load, so not on the event loop
+            return _Remote(self, self.access) if self.access else _Local(self.model_id)
+
+        return await self._backend.get(lambda: in_thread(make))
+
     @cached_property
-    def _sender(self) -> Once[Callable[[list[str]], Any]]:
+    def _backend(self) -> "Once[_Remote | _Local]":
         return Once()
 
-    def _prepare(self) -> Callable[[list[str]], Any]:
-        if self.access:
-            return _Remote(self, self.access).send
-        from strop.models.local.sentence_encoder import SentenceEncoder
 
-        encoder = SentenceEncoder(self.name.removeprefix("local/"))
-        return lambda texts: in_thread(lambda: encoder.encode(texts))
+def batches(texts: list[str]) -> list[list[str]]:
+    """The texts, as many at a time as one request takes."""
+    return [texts[start : start + _BATCH] for start in range(0, len(texts), _BATCH)]
 
 
 class _Remote:
     def __init__(self, model: Embedder, access: Access) -> None:
-        self.model = model
-        self.provider, _, self.name = model.name.partition("/")
+        self.model, self.provider = model, access.provider
         self.endpoint = access.resolve()
-        self.route = self.endpoint.route(wire.path(self.provider, self.name), self.name)
-        self.price = model.price or list_price(self.provider, self.name)
-        self.profile = ModelProfile(
-            identity=None,
-            queue=f"{self.route.url.origin()} {self.name}",
-            timeout=model.timeout or _TIMEOUT,
-            max_retries=model.max_retries,
-        )
+        self.address = self.endpoint.url
+        self.route = self.endpoint.route(wire.path(self.provider, model.model_id), model.model_id)
 
-    async def send(self, texts: list[str]) -> tuple[Vectors, Usage]:
-        body = msgspec.json.encode(wire.body(self.provider, self.name, texts, self.model.given))
-        retries, clock = (
-            Retries(self.profile, limiter_for(self.profile)),
-            asyncio.get_running_loop(),
-        )
-        while True:
-            began = clock.time()
-            try:
-                vectors, usage = await self._attempt(body, len(texts), retries.timeout())
-                return vectors, replace(usage, cost=self.price.of(usage)) if self.price else usage
-            except (ProviderError, TimedOutError) as error:
-                await asyncio.sleep(retries.wait_after(error, clock.time() - began))
-
-    async def _attempt(
-        self, body: bytes, texts: int, seconds: float | None
-    ) -> tuple[Vectors, Usage]:
+    async def embed(self, texts: list[str]) -> tuple[Vectors, Usage]:
+        model = self.model
+        body = to_json(wire.body(self.provider, model.model_id, texts, model.given))
         try:
-            async with asyncio.timeout(seconds):
-                answer = await self.route.fetch(body)
-            return read_with(self.route, lambda data: wire.vectors(data, texts), answer)
-        except TimeoutError:
-            raise TimedOutError(f"{self.model.name} gave no reply in {seconds:g} s.") from None
+            answer = await self.route.fetch(body)
+            return read_body(partial(wire.vectors, texts=len(texts)), answer, self.route.origin)
         except Rejection as rejection:
-            name, settings = self.model.name, self.model.given
-            raise rejection.error(name, settings, self.endpoint.key_source) from None
+            raise rejection.error(model.name, model.given, self.endpoint.key_source) from None
+
+
+class _Local:
+    """The first request loads the weights, so a run that is all in the cache needs none."""
+
+    address = "local"
+
+    def __init__(self, name: str) -> None:
+        from strop.models.local.sentence_encoder import SentenceEncoder
+
+        self._load = partial(in_thread, partial(SentenceEncoder, name))
+        self._encoder: Once[SentenceEncoder] = Once()
+
+    async def embed(self, texts: list[str]) -> tuple[Vectors, Usage]:
+        encoder = await self._encoder.get(self._load)
+        return await in_thread(lambda: encoder.encode(texts))

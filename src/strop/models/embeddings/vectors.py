@@ -1,14 +1,12 @@
 """Embedding within a program: where it is paid for, it is traced, budgeted and cached."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import msgspec
 
 from strop.models.client import Client
-from strop.models.embeddings.embedder import Embedder, Vectors
-from strop.models.prices import list_price
+from strop.models.embeddings.embedder import Embedder, Vectors, batches
 from strop.models.protocol import ModelProfile, OnText, Reply, Request
 from strop.runtime.encoding import digest, to_json
 from strop.runtime.messages import Message, Prompt
@@ -16,7 +14,6 @@ from strop.runtime.scope import current
 from strop.runtime.tracing import span
 from strop.runtime.usage import Usage
 
-_BATCH = 64  # texts in one request, so that each is one call of a budget
 _NO_PROMPT = Prompt((), None)
 
 
@@ -43,29 +40,20 @@ class EmbeddingModel:
         if not self.paid:
             return await self.embedder.embed(texts)
         vectors: Vectors = []
-        for start in range(0, len(texts), _BATCH):
-            vectors += await self._call(texts[start : start + _BATCH])
+        for batch in batches(texts):  # each is one call of a budget
+            vectors += await self._call(batch)
         return vectors
 
     async def profile(self) -> ModelProfile:
-        return self._profile
+        return await self.embedder.profile()
 
     async def complete(self, request: Request, on_text: OnText | None = None) -> Reply:
         texts = [turn.content for turn in request.turns]
-        vectors, usage = await self.embedder.embed_with_usage(texts)
+        vectors, usage = await self.embedder.attempt(texts)
         return Reply(Message("assistant", to_json(vectors).decode()), usage)
 
     def cost(self, usage: Usage) -> float | None:
-        price = self.embedder.price or list_price(*self.name.split("/", 1))
-        return price.of(usage) if price else None
-
-    @cached_property
-    def _profile(self) -> ModelProfile:
-        access = self.embedder.access
-        where = str(access.resolve().url) if access else "local"
-        identity = digest(["embeddings", where, self.name, self.settings])
-        # The embedder retries for itself.
-        return ModelProfile(identity=identity, queue=f"{where} {self.name}", max_retries=0)
+        return self.embedder.cost(usage)
 
     async def _call(self, texts: list[str]) -> Vectors:
         scope, turns = current(), tuple(Message("user", text) for text in texts)

@@ -17,19 +17,20 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from strop.models.local.background import Once, in_thread
+from strop.models.base import ConfiguredModel
+from strop.models.lazy import Once, in_thread
 from strop.models.local.weights import Weights, find_weights, first_absent
+from strop.models.prices import priced
 from strop.models.protocol import ModelProfile, OnText, Reply, Request
-from strop.models.value import ModelValue
 from strop.models.wire import schemas
 from strop.models.wire.base import CONTEXT_WINDOW, cut_off, function, listed
+from strop.runtime.checks import check_names
 from strop.runtime.encoding import digest, to_json, to_text
+from strop.runtime.environment import environment_defaults
 from strop.runtime.errors import (
     AccessError,
-    ConfigError,
     ContextOverflowError,
     ProviderError,
-    suggest,
 )
 from strop.runtime.extras import needs_extra
 from strop.runtime.messages import Message, Prompt, ToolCall
@@ -48,13 +49,18 @@ _SPACING = {"whitespace_flexible": False, "item_separator": ", ", "key_separator
 _CALL = '<tool_call>{{"name": "{}", "arguments": {}}}</tool_call>'
 _CALLED = re.compile(r'<tool_call>\{"name": "([^"]+)", "arguments": (.*)\}</tool_call>', re.S)
 
+# It logs to the terminal, and its threads spin while they wait for each other, which is ruinous if
+# a core is busy. It reads the second variable once, when the first token starts those threads.
+_ENVIRONMENT = {"RUST_LOG": "off", "CANDLE_BARRIER_POOL_SPIN_LIMIT": "0"}
+
 # One request at a time: each uses every core, and finds the last one's prefix in the cache.
-_turn = threading.Lock()
+_generating = threading.Lock()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LocalModel(ModelValue):
+class LocalModel(ConfiguredModel):
     def __post_init__(self) -> None:
+        super().__post_init__()
         _check(self.given)
 
     async def profile(self) -> ModelProfile:
@@ -77,10 +83,7 @@ class LocalModel(ModelValue):
             )
         finally:
             left.set()
-        return replace(reply, usage=replace(reply.usage, cost=self.cost(reply.usage)))
-
-    def cost(self, usage: Usage) -> float | None:
-        return self.price.of(usage) if self.price else None
+        return priced(reply, self.price)
 
     @cached_property
     def _found(self) -> Once[tuple[Weights, ModelProfile]]:
@@ -90,7 +93,7 @@ class LocalModel(ModelValue):
         # The weights are loaded by the first call, so a run that is all in the cache needs none.
         def find() -> Weights:
             _mistralrs()
-            return find_weights(self.name.removeprefix("local/"), _FILES, _missing)
+            return find_weights(self.model_id, _FILES, _missing)
 
         weights = await in_thread(find)
         return weights, ModelProfile(
@@ -104,11 +107,7 @@ class LocalModel(ModelValue):
 
 
 def _check(settings: dict[str, Any]) -> None:
-    for name in settings.keys() - _SETTINGS:
-        raise ConfigError(
-            f"A local model has no setting {name!r}.{suggest(name, _SETTINGS)} "
-            f"It takes {', '.join(_SETTINGS)}."
-        )
+    check_names(settings, _SETTINGS, "setting", "A local model")
 
 
 def _missing(folder: Path) -> str | None:
@@ -120,10 +119,7 @@ def _missing(folder: Path) -> str | None:
 
 
 def _mistralrs() -> Any:
-    os.environ.setdefault("RUST_LOG", "off")
-    # Its threads spin while they wait for each other, which is ruinous if a core is busy.
-    os.environ.setdefault("CANDLE_BARRIER_POOL_SPIN_LIMIT", "0")
-    with needs_extra("local", "A local model"):
+    with needs_extra("local", "A local model"), environment_defaults(**_ENVIRONMENT):
         import mistralrs
     return mistralrs
 
@@ -132,24 +128,29 @@ def _mistralrs() -> Any:
 def _load(weights: Weights, quantize: str | bool) -> Any:
     mistralrs = _mistralrs()
     try:
-        runner = mistralrs.Runner(
-            mistralrs.Which.Plain(model_id=str(weights.folder)),
-            in_situ_quant=quantize or None,
-            token_source="none",
-        )
+        with environment_defaults(**_ENVIRONMENT):
+            runner = mistralrs.Runner(
+                mistralrs.Which.Plain(model_id=str(weights.folder)),
+                in_situ_quant=quantize or None,
+                token_source="none",
+            )
+            _sample(runner, 1)
     except (ValueError, TypeError) as error:
         raise AccessError(f"Cannot load the model in {weights.folder}: {_brief(error)}") from None
     return runner, os.getpid()
 
 
 @cache
-def _stir(runner: Any) -> None:
+def _advance_sampler(runner: Any) -> None:
     """Move the sampler on by a random number of draws.
 
     Its seed is fixed, so a new process would otherwise repeat the last one's first sample.
     """
-    draws = random.SystemRandom().randint(1, 32)
-    idle = _mistralrs().CompletionRequest("0", "default", max_tokens=draws, ignore_eos=True)
+    _sample(runner, random.SystemRandom().randint(1, 32))
+
+
+def _sample(runner: Any, tokens: int) -> None:
+    idle = _mistralrs().CompletionRequest("0", "default", max_tokens=tokens, ignore_eos=True)
     runner.send_completion_request(idle)
 
 
@@ -168,12 +169,12 @@ def _generate(
     turns = [_as_text(message) for message in messages]
 
     text, reason, used = "", None, None
-    with _turn:
+    with _generating:
         runner, owner = _load(weights, settings.get("quantize", "Q8_0"))
         if owner != os.getpid():
             raise AccessError("A loaded local model does not survive a fork. Start with 'spawn'.")
         if settings.get("temperature") != 0:
-            _stir(runner)
+            _advance_sampler(runner)
         started = time.perf_counter()
         try:
             # Always streamed: dropping the stream is the only way to stop a reply early.

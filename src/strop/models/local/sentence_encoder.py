@@ -1,6 +1,5 @@
 """An embedding model in this process: the ONNX export of a sentence-transformers model."""
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +7,7 @@ import msgspec
 import numpy as np
 
 from strop.models.local.weights import find_weights, first_absent
+from strop.runtime.environment import environment_defaults
 from strop.runtime.errors import AccessError
 from strop.runtime.extras import needs_extra
 from strop.runtime.usage import Usage
@@ -19,8 +19,9 @@ _MAX_TOKENS = 512
 
 class SentenceEncoder:
     def __init__(self, name: str) -> None:
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read on import; it is on by default
-        with needs_extra("local", "A local embedding model"):
+        # Telemetry is on by default, and the variable is read on import.
+        no_telemetry = environment_defaults(ORT_DISABLE_TELEMETRY="1")
+        with needs_extra("local", "A local embedding model"), no_telemetry:
             import onnxruntime  # type: ignore[import-untyped]
             from tokenizers import Tokenizer, Truncation
 

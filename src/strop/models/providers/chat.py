@@ -1,7 +1,7 @@
 """Choosing a model by name."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any, Literal
@@ -14,6 +14,7 @@ from strop.runtime.encoding import plain
 from strop.runtime.errors import ConfigError, suggest
 
 _OWN_FIELDS = {"model", "messages", "input", "stream", "tools", "response_format", "n"}
+_ONE_API = ("anthropic", "gemini", "ollama", "local")
 _RENAMED = {
     "max_completion_tokens": "max_tokens",
     "max_output_tokens": "max_tokens",
@@ -54,10 +55,6 @@ def chat(
     chat('ollama/smollm2:1.7b', temperature=0)
     """
     provider, _ = split_name(name)
-    if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
-        raise ConfigError(f"timeout is a number of seconds above 0, not {timeout!r}.")
-    if max_retries is not None and not (isinstance(max_retries, int) and max_retries >= 0):
-        raise ConfigError(f"max_retries is a whole number from 0, not {max_retries!r}.")
     if api and (api not in ("chat", "responses") or provider in _ONE_API):
         raise ConfigError(f"api={api!r} is not one of {provider}'s OpenAI-style APIs.")
     shared = name, checked_settings(settings), given_price(price), timeout, max_retries
@@ -67,9 +64,6 @@ def chat(
     from strop.models.local.mistral import LocalModel
 
     return LocalModel(*shared)
-
-
-_ONE_API = ("anthropic", "gemini", "ollama", "local")
 
 
 def split_name(name: str) -> tuple[str, str]:
@@ -107,14 +101,18 @@ def access_to(
     return Access(provider, base_url, api_key, sent, proxy, bundle, api_version)
 
 
-def checked_settings(settings: dict[str, Any]) -> dict[str, Any]:
-    """The settings as plain JSON, less those that are `None`."""
-    settings |= settings.pop("extra_body", None) or {}
-    for name in settings:
+def check_setting_names(names: Iterable[str]) -> None:
+    for name in names:
         if name in _RENAMED:
             raise ConfigError(f"strop calls {name} {_RENAMED[name]}, on every provider.")
         if name in _OWN_FIELDS:
             raise ConfigError(f"{name} is not a setting: strop fills it in for each request.")
+
+
+def checked_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings as plain JSON, less those that are `None`."""
+    settings |= settings.pop("extra_body", None) or {}
+    check_setting_names(settings)
     cap = settings.get("max_tokens")
     if cap is not None and not (type(cap) is int and cap > 0):
         raise ConfigError(f"max_tokens is a whole number above 0, not {cap!r}.")

@@ -129,14 +129,16 @@ class Access:
         _remember_url(url)
         _check_url(url, first_set(provider.url_variables) or "base_url")
 
-        at_home = configured is not None and _root(url).startswith(_root(configured))
-        variable = first_set(provider.key_variables) if at_home and self.api_key is None else None
+        usual_address = configured is not None and _root(url).startswith(_root(configured))
+        variable = (
+            first_set(provider.key_variables) if usual_address and self.api_key is None else None
+        )
         key = (os.environ[variable] if variable else self.api_key or "").strip()
         remember_key(key)
         headers = {"content-type": "application/json", "user-agent": "strop"}
         if self.provider == "anthropic":
             headers["anthropic-version"] = self.api_version or "2023-06-01"
-        if self.provider == "openai" and at_home:
+        if self.provider == "openai" and usual_address:
             headers |= {h: os.environ[v] for v, h in _OPENAI_HEADERS.items() if os.environ.get(v)}
         if basic := _basic(url):
             headers["authorization"] = f"Basic {basic}"
@@ -145,15 +147,15 @@ class Access:
         elif key:
             headers[provider.key_header] = key
         elif provider.hosted and not basic and not any(_is_secret(n) for n, _ in self.headers):
-            raise AccessError(self._no_key(provider, url, at_home))
+            raise AccessError(self._no_key(provider, url, usual_address))
         headers |= {name.lower(): value for name, value in self.headers}
         for name, value in headers.items():
             if not (name + value).isascii() or not (name + value).isprintable():
                 raise AccessError(f"The header {name!r} holds a line break or a stray character.")
         return Endpoint(self, url, headers, self._proxy_for(url), key, variable)
 
-    def _no_key(self, provider: Provider, url: str, at_home: bool) -> str:
-        if at_home:
+    def _no_key(self, provider: Provider, url: str, usual_address: bool) -> str:
+        if usual_address:
             return f"No key for {self.provider}. Set {provider.key_variables[0]}, or pass api_key=."
         return (
             f"No key for {self.provider} at {public(url)}. Pass api_key=, or set "

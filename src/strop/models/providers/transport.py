@@ -11,7 +11,7 @@ import aiohttp
 from multidict import CIMultiDict
 from yarl import URL
 
-from strop.models.providers.faults import Rejection
+from strop.models.providers.errors import Rejection
 from strop.runtime.errors import AccessError, ProviderError, StropError
 from strop.runtime.secrets import redact
 
@@ -26,12 +26,12 @@ NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError)
 class Route:
     """An address, with all that a request to it needs worked out beforehand."""
 
-    __slots__ = ("options", "url")
+    __slots__ = ("options", "origin", "url")
 
     def __init__(
         self, url: URL, headers: Mapping[str, str], proxy: str | None, tls: ssl.SSLContext | None
     ) -> None:
-        self.url = url
+        self.url, self.origin = url, str(url.origin())
         self.options: dict[str, Any] = {"headers": CIMultiDict(headers), "allow_redirects": False}
         if proxy:
             self.options["proxy"] = URL(proxy)
@@ -61,7 +61,7 @@ class Route:
 
     def failure(self, error: Exception) -> StropError:
         """A fault of the connection, as one of strop's errors."""
-        where = f"{self.url.origin()}{' through the proxy' if 'proxy' in self.options else ''}"
+        where = f"{self.origin}{' through the proxy' if 'proxy' in self.options else ''}"
         why = redact(str(error) or type(error).__name__)
         if isinstance(error, aiohttp.ClientConnectorCertificateError):
             return AccessError(
@@ -69,7 +69,7 @@ class Route:
                 "Pass ca_bundle= or set SSL_CERT_FILE to your certificate authority's file."
             )
         if isinstance(error, aiohttp.ClientHttpProxyError) and error.status < 500:
-            return AccessError(f"The proxy refused to reach {self.url.origin()}: {error.status}.")
+            return AccessError(f"The proxy refused to reach {self.origin}: {error.status}.")
         if isinstance(error, aiohttp.ClientConnectorError):
             return ProviderError(f"Cannot reach {where}: {why}", retryable=True, unreachable=True)
         return ProviderError(f"The connection to {where} broke: {why:.300}", retryable=True)

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import msgspec
 
 from strop.models.protocol import OnText, Reply
-from strop.models.wire.schemas import Dialect, Json
+from strop.models.wire.schemas import Json, SchemaDialect
 from strop.runtime.errors import ProviderError
 from strop.runtime.messages import Attachment, Message, Prompt, ToolCall, ToolSpec
 from strop.runtime.usage import Usage
@@ -28,7 +28,7 @@ class Wire(ABC):
     server_sent_events: ClassVar[bool] = True
     """Otherwise a stream is JSON Lines."""
 
-    dialect: Dialect
+    dialect: SchemaDialect
     schema_with_tools = True
     """False where a schema becomes a grammar, under which the model could call no tool."""
 

@@ -28,38 +28,38 @@ from strop.runtime.usage import Usage
 _ECHOED = ("role", "content", "tool_calls", "reasoning", "reasoning_content", "reasoning_details")
 
 
-class _Details(msgspec.Struct, gc=False):
+class _TokenDetails(msgspec.Struct, gc=False):
     cached_tokens: int | None = None
     cache_write_tokens: int | None = None
     reasoning_tokens: int | None = None
 
 
-class _Usage(msgspec.Struct, gc=False):
+class _TokenCounts(msgspec.Struct, gc=False):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     total_tokens: int | None = None
-    prompt_tokens_details: _Details | None = None
-    completion_tokens_details: _Details | None = None
+    prompt_tokens_details: _TokenDetails | None = None
+    completion_tokens_details: _TokenDetails | None = None
     cost: Any = None
     is_byok: bool | None = None
     cost_details: Any = None
 
 
-class _Choice(msgspec.Struct, gc=False):
+class _CompletionChoice(msgspec.Struct, gc=False):
     message: Json | None = None
     finish_reason: str | None = None
     error: Any = None
 
 
 class _Completion(msgspec.Struct, gc=False):
-    choices: list[_Choice] | None = None
-    usage: _Usage | None = None
+    choices: list[_CompletionChoice] | None = None
+    usage: _TokenCounts | None = None
     error: Any = None
     object: Any = None
 
 
 _decode = msgspec.json.Decoder(_Completion, strict=False).decode
-_NO_DETAILS = _Details()
+_NO_DETAILS = _TokenDetails()
 
 
 class ChatCompletions(Wire):
@@ -87,10 +87,10 @@ class ChatCompletions(Wire):
             described = {"name": "outputs", "schema": schema, "strict": schemas.is_closed(schema)}
             body["response_format"] = {"type": "json_schema", "json_schema": described}
         if self.provider == "openrouter":
-            self._route(body)
+            self._for_openrouter(body)
         return body
 
-    def _route(self, body: Json) -> None:
+    def _for_openrouter(self, body: Json) -> None:
         if "reasoning_effort" in body:
             nest(body, "reasoning", effort=body.pop("reasoning_effort"))
         if "response_format" in body:  # otherwise a route may ignore the schema
@@ -133,7 +133,7 @@ class ChatCompletions(Wire):
             raise no_answer(f"the server gave up ({reason})")
         return Reply(_message(said or {}), self._usage(completion.usage), finish, detail)
 
-    def _usage(self, used: _Usage | None) -> Usage:
+    def _usage(self, used: _TokenCounts | None) -> Usage:
         if used is None:
             return Usage(1)
         read = used.prompt_tokens_details or _NO_DETAILS

@@ -17,7 +17,7 @@ class _Item(msgspec.Struct):
     index: int = 0
 
 
-class _Answer(msgspec.Struct):
+class _Embeddings(msgspec.Struct):
     data: list[_Item] = []
     embeddings: list[_Item] = []
     usage: Json | None = None
@@ -41,7 +41,7 @@ def body(provider: str, model: str, texts: list[str], settings: Mapping[str, Any
 
 
 def vectors(reply: bytes, texts: int) -> tuple[list[list[float]], Usage]:
-    answer = msgspec.json.decode(reply, type=_Answer)
+    answer = msgspec.json.decode(reply, type=_Embeddings)
     if answer.error:
         raise ReportedError(answer.error)
     items = sorted(answer.data or answer.embeddings, key=lambda item: item.index)

@@ -27,7 +27,7 @@ _NOT_REGULAR = ("(?", "\\b", "\\B", "\\p", "\\1")
 
 
 @dataclass(frozen=True)
-class Dialect:
+class SchemaDialect:
     """The part of JSON Schema that a provider enforces."""
 
     rules: frozenset[str] = frozenset()
@@ -39,19 +39,19 @@ class Dialect:
     """What cannot be closed as it stands is sent open."""
 
 
-OPENAI = Dialect(_RANGE | _COUNT | _LENGTH | {"multipleOf", "pattern"}, _FORMATS, closed=True)
-AZURE = Dialect(closed=True)
-ANTHROPIC = Dialect(frozenset({"pattern"}), _FORMATS | {"uri"}, closed=True, recursion=False)
-GEMINI = Dialect(_COUNT | {"minimum", "maximum", "prefixItems"}, _TIMES)
-GRAMMAR = Dialect(_RANGE | _COUNT | {"prefixItems"}, _TIMES | {"uuid"})
-COMPATIBLE = Dialect(_RANGE | _COUNT, _TIMES, closed=True, lenient=True)
+OPENAI = SchemaDialect(_RANGE | _COUNT | _LENGTH | {"multipleOf", "pattern"}, _FORMATS, closed=True)
+AZURE = SchemaDialect(closed=True)
+ANTHROPIC = SchemaDialect(frozenset({"pattern"}), _FORMATS | {"uri"}, closed=True, recursion=False)
+GEMINI = SchemaDialect(_COUNT | {"minimum", "maximum", "prefixItems"}, _TIMES)
+GRAMMAR = SchemaDialect(_RANGE | _COUNT | {"prefixItems"}, _TIMES | {"uuid"})
+COMPATIBLE = SchemaDialect(_RANGE | _COUNT, _TIMES, closed=True, lenient=True)
 
 
 class _InexpressibleError(Exception):
     pass
 
 
-def translate(schema: Json, dialect: Dialect) -> Json | None:
+def translate(schema: Json, dialect: SchemaDialect) -> Json | None:
     """`schema` in the dialect, with its properties in order, or `None` if it has no such form."""
     try:
         if not dialect.recursion and _is_recursive(schema):
@@ -62,7 +62,7 @@ def translate(schema: Json, dialect: Dialect) -> Json | None:
 
 
 class _Translation:
-    def __init__(self, root: Json, dialect: Dialect) -> None:
+    def __init__(self, root: Json, dialect: SchemaDialect) -> None:
         self.root = root
         self.dialect = dialect
 
@@ -214,7 +214,7 @@ def _from_pairs(value: Any, inner: Callable[[Any], Any]) -> Any:
     return value
 
 
-def constrained(prompt: Prompt, dialect: Dialect) -> tuple[Prompt, Pairs | None]:
+def constrained(prompt: Prompt, dialect: SchemaDialect) -> tuple[Prompt, Pairs | None]:
     """The prompt with its schema in the dialect or, failing that, in its instructions."""
     if not prompt.schema:
         return prompt, None

@@ -1,14 +1,16 @@
 """What a provider's error means: try again, fail the row, or stop the run."""
 
 import contextlib
+import json
 import math
 import re
 import time
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
+from strop.models.wire.base import ReportedError
 from strop.runtime.encoding import to_text
 from strop.runtime.errors import (
     AccessError,
@@ -18,6 +20,18 @@ from strop.runtime.errors import (
     StropError,
 )
 from strop.runtime.secrets import redact
+
+T = TypeVar("T")
+
+UNREADABLE = (
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    RecursionError,
+    msgspec.DecodeError,
+)
+"""What reading a reply of the wrong shape raises."""
 
 _SHOWN = 600  # characters of a server's message
 _READ = 20_000  # and how many are searched
@@ -151,6 +165,34 @@ class Rejection(Exception):
                 if math.isfinite(seconds := read()):
                     return max(seconds, 0.0)
         return None
+
+
+def read_body(read: Callable[[bytes], T], body: bytes, origin: str) -> T:
+    """Read a body that came with HTTP 200, which may yet be an error or nonsense."""
+    try:
+        try:
+            return read(body)
+        except msgspec.DecodeError:
+            return read(_strict_json(body))
+    except ReportedError as error:
+        raise Rejection(200, error.args[0]) from None
+    except UNREADABLE as error:
+        raise unreadable(origin, error, body) from None
+
+
+def unreadable(origin: str, error: Exception, body: bytes = b"") -> ProviderError:
+    if isinstance(error, RecursionError):
+        return ProviderError("The reply is nested too deeply to read.", status=200)
+    start = f" It starts: {body[:120].decode(errors='replace')!r}" if body else ""
+    why = redact(f"{type(error).__name__}: {error}")
+    message = f"Cannot read the reply from {origin} ({why:.200}).{start}"
+    return ProviderError(message, status=200, retryable=True)
+
+
+def _strict_json(body: bytes) -> bytes:
+    """A paid reply is worth reading despite a NaN, or a character that the token limit cut."""
+    value = json.loads(body.decode("utf-8-sig", "replace"), parse_constant=lambda _: None)
+    return redact(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
 
 
 def _status_within(error: Mapping[str, Any]) -> int:

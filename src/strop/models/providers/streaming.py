@@ -1,0 +1,73 @@
+"""A reply whose text is passed on as it arrives."""
+
+from contextlib import aclosing
+
+from strop.models.protocol import OnText, Reply
+from strop.models.providers import transport
+from strop.models.providers.errors import UNREADABLE, Rejection, read_body, unreadable
+from strop.models.wire.base import ReportedError, Wire
+from strop.models.wire.encoded import EncodedPrompt
+from strop.runtime.encoding import to_json
+from strop.runtime.errors import ProviderError
+from strop.runtime.secrets import redact
+
+
+async def stream_reply(
+    route: transport.Route, prompt: EncodedPrompt, body: bytes, on_text: OnText, key: str
+) -> Reply:
+    # Pairs are not the caller's shape, so such a reply is passed on when it is whole.
+    relay = _Relay(on_text, key, held=prompt.pairs is not None)
+    whole = await _receive(route, prompt.wire, body, relay)
+    reply = read_body(prompt.reply, whole, route.origin)
+    relay.finish(reply.message.content)
+    return reply
+
+
+async def _receive(route: transport.Route, wire: Wire, body: bytes, relay: "_Relay") -> bytes:
+    """The body that a plain call would have given."""
+    try:
+        async with await route.send(body) as response:
+            if wire.server_sent_events and response.content_type == "application/json":
+                return await transport.read(response)  # an error, or it cannot stream
+            async with aclosing(transport.events(response, wire.server_sent_events)) as events:
+                whole = await wire.gather(events, relay.add)
+    except ReportedError as error:
+        raise Rejection(200, error.args[0]) from None
+    except (*transport.NETWORK_ERRORS, *UNREADABLE) as error:
+        if error is relay.error:
+            raise
+        if isinstance(error, transport.NETWORK_ERRORS):
+            raise route.failure(error) from None
+        raise unreadable(route.origin, error) from None
+    if whole is None:
+        raise ProviderError("The stream ended before the reply did.", retryable=True)
+    return redact(to_json(whole))
+
+
+class _Relay:
+    """Passes text on as it arrives, but for an ending that may be the start of the key."""
+
+    def __init__(self, on_text: OnText, key: str, held: bool) -> None:
+        self.on_text, self.key, self.held = on_text, key, held
+        self.waiting = ""
+        self.sent = 0
+        self.error: Exception | None = None
+
+    def add(self, text: str) -> None:
+        if self.held:
+            return
+        text, key = redact(self.waiting + text), self.key
+        starts = range(max(len(text) - len(key) + 1, 0), len(text))
+        cut = next((at for at in starts if key.startswith(text[at:])), len(text))
+        self.waiting = text[cut:]
+        self.sent += cut
+        try:
+            if cut:
+                self.on_text(text[:cut])
+        except Exception as error:
+            self.error = error  # the caller's own, and no fault of the reply
+            raise
+
+    def finish(self, whole: str) -> None:
+        if rest := whole[self.sent :]:
+            self.on_text(rest)
