@@ -14,9 +14,6 @@ from typing import Any
 from banking import classifier
 
 import strop
-from strop.search.race import race
-from strop.search.search import Search
-from strop.search.trial import Trial
 
 # Ollama's threads spin while they wait for each other, so one is quicker on a busy machine.
 SMALL = strop.chat("ollama/smollm2:360m", temperature=0, num_thread=1)
@@ -48,7 +45,7 @@ class Banking:
 class Unraced(RandomSearch):
     """Makes the demo sets, and stops."""
 
-    async def optimize(self, search: Search, start: Trial) -> Trial:
+    async def optimize(self, search: strop.Search, start: strop.Trial) -> strop.Trial:
         await self.candidates(search, start)
         return start
 
@@ -59,9 +56,9 @@ class Rerace(RandomSearch):
 
     programs: list[strop.Module]
 
-    async def optimize(self, search: Search, start: Trial) -> Trial:
+    async def optimize(self, search: strop.Search, start: strop.Trial) -> strop.Trial:
         trials = [search.add(each, note="", demo_set=n) for n, each in enumerate(self.programs, 1)]
-        winner = (await race(search, [start, *trials], effort=self.effort))[0]
+        winner = (await strop.race(search, [start, *trials], effort=self.effort))[0]
         start.facts["winner"] = winner.facts.get("demo_set", 0)
         return start  # so that nothing is spent on a confirmation
 

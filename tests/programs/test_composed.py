@@ -1,9 +1,7 @@
 """What holds for every module type, alone and inside every other."""
 
-import importlib
 import itertools
 import json
-import pkgutil
 import re
 
 import cloudpickle
@@ -12,9 +10,7 @@ from pydantic import BaseModel
 from stand_in import completion, serve
 
 import strop
-import strop.optimizers
 from strop.runtime.encoding import plain
-from strop.search.search import Optimizer
 from strop.viewer import details
 
 QA = "question -> answer"
@@ -261,11 +257,9 @@ def test_a_pydantic_output_keeps_its_type(kind, llm):
 
 def optimizers():
     """Every public optimizer, so that a new one is tested here unasked."""
-    found = {}
-    for file in pkgutil.iter_modules(strop.optimizers.__path__):
-        found |= vars(importlib.import_module(f"strop.optimizers.{file.name}"))
-    public = [found[name] for name in strop.__all__ if isinstance(found.get(name), type)]
-    return [each for each in public if issubclass(each, Optimizer)]
+    public = [getattr(strop, name) for name in strop.__all__]
+    classes = [each for each in public if isinstance(each, type) and each is not strop.Optimizer]
+    return [each for each in classes if issubclass(each, strop.Optimizer)]
 
 
 def teachable(request):

@@ -15,9 +15,8 @@ import pytest
 from stand_in import completion, serve
 
 import strop
-from strop.search.race import race, race_steps
+from strop.search.race import race_steps
 from strop.search.record import read_search
-from strop.search.search import Optimizer, Outline
 
 PROGRAM = strop.module("text -> answer", instructions="0.3")
 LABELS = strop.module("text -> label: enum('a', 'b', 'c')")
@@ -40,19 +39,19 @@ def skilled(answer=by_skill):
 
 
 @dataclass(frozen=True)
-class Trying(Optimizer):
+class Trying(strop.Optimizer):
     """Races the start and each of some instructions."""
 
     texts: tuple = ("0.1", "0.9", "0.5")
     seed: int = 0
 
-    def outline(self, program, sets):
-        return Outline("race", race_steps(len(self.texts) + 1, len(sets.val)))
+    def plan(self, program, splits):
+        return strop.SearchPlan("race", race_steps(len(self.texts) + 1, len(splits.val)))
 
     async def optimize(self, search, start):
         programs = [start.program.update({"instructions": text}) for text in self.texts]
         trials = [search.add(program, start, note=program.instructions) for program in programs]
-        return (await race(search, [start, *trials]))[0]
+        return (await strop.race(search, [start, *trials]))[0]
 
 
 def search(optimizer=None, data=None, metric=None, program=PROGRAM, **options):
@@ -303,7 +302,7 @@ def test_the_result_is_a_table_json_html_and_a_private_record():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("{", "is not the record"),
+        ("{", "is not a search"),
         ('{"format": "strop.program", "version": 1}', "is not a search"),
         ('{"format": "strop.search", "version": 99}', "newer strop"),
     ],

@@ -3,16 +3,13 @@
 import contextlib
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
 import strop
 from strop.cli import exits
 from strop.cli import options as o
-
-if TYPE_CHECKING:
-    from strop.search.search import Optimizer
 
 OPTIMIZERS = {
     "gepa": "GEPA",
@@ -114,28 +111,24 @@ def optimize(
     raise Exit(_exit_code(result, require_better))
 
 
-def _optimizer(name: str, given: dict[str, Any], model: "strop.Model | None") -> "Optimizer":
+def _optimizer(name: str, given: dict[str, Any], model: "strop.Model | None") -> "strop.Optimizer":
     """The optimizer of this name, with `model` wherever it takes one."""
     import inspect
 
-    from strop.runtime.errors import suggest
+    from strop.runtime.checks import check_names
 
     known = OPTIMIZERS | {full.lower(): full for full in OPTIMIZERS.values()}
     if name.lower() not in known:
-        hint = suggest(name, OPTIMIZERS) or f" The optimizers are: {', '.join(OPTIMIZERS)}."
-        raise strop.ConfigError(f"Unknown optimizer {name!r}.{hint}")
+        check_names([name], OPTIMIZERS, "optimizer")
     make = getattr(strop, known[name.lower()])
     taken = inspect.signature(make).parameters
-    for setting in given:
-        if setting not in taken:
-            hint = suggest(setting, taken) or f" Its options are: {', '.join(taken)}."
-            raise strop.ConfigError(f"{make.__name__} has no option {setting!r}.{hint}")
+    check_names(given, taken, owner=make.__name__)
     if "optimizers" in taken:  # a chain, as in optimizers=gepa,bootstrap
         default = ",".join(type(stage).__name__ for stage in taken["optimizers"].default)
         names = str(given.get("optimizers", default)).split(",")
         given = given | {"optimizers": [_optimizer(each.strip(), {}, model) for each in names]}
     role = next((setting for setting in _MODEL_SETTINGS if setting in taken), None)
-    made: Optimizer = make(**({role: model} if role and model else {}) | given)
+    made: strop.Optimizer = make(**({role: model} if role and model else {}) | given)
     return made
 
 

@@ -8,9 +8,10 @@ from strop.optimizers.gepa.evolution import GEPA
 from strop.optimizers.random_search import BootstrapFewShotWithRandomSearch
 from strop.programs.module import Module
 from strop.runtime.errors import ConfigError
+from strop.search.optimizer import Optimizer, SearchPlan, run_stage
 from strop.search.race import race
-from strop.search.search import Optimizer, Outline, Search
-from strop.search.splits import Needs, Sets
+from strop.search.search import Search
+from strop.search.splits import Needs, Splits
 from strop.search.trial import Trial
 
 
@@ -44,19 +45,19 @@ class BetterTogether(Optimizer):
     def models(self) -> list[Model | str | None]:
         return [model for stage in self.optimizers for model in stage.models()]
 
-    def outline(self, program: Module, sets: Sets) -> Outline:
-        outlines = [stage.outline(program, sets) for stage in self.optimizers]
-        steps = sum(each.steps for each in outlines) + (len(outlines) + 1) * len(sets.val)
-        return Outline("; then ".join(each.text for each in outlines), steps)
+    def plan(self, program: Module, splits: Splits) -> SearchPlan:
+        plans = [stage.plan(program, splits) for stage in self.optimizers]
+        steps = sum(each.steps for each in plans) + (len(plans) + 1) * len(splits.val)
+        return SearchPlan("; then ".join(each.text for each in plans), steps)
 
     async def optimize(self, search: Search, start: Trial) -> Trial:
-        sets = Sets(search.train, search.val, [], search.labels)
-        left = self.outline(start.program, sets).steps
+        splits = Splits(search.train, search.val, [], search.labels)
+        left = self.plan(start.program, splits).steps
         search.best = latest = start
         finished = search.stopped
         for number, stage in enumerate(self.optimizers, 1):
-            steps = stage.outline(start.program, sets).steps
-            latest = await search.stage(stage, latest, share=steps / left)
+            steps = stage.plan(start.program, splits).steps
+            latest = await run_stage(search, stage, latest, share=steps / left)
             if not search.ran_out:  # why one stage ended is not why the chain did
                 search.stopped = finished
             latest.facts.setdefault("stage", number)

@@ -3,15 +3,21 @@
 from dataclasses import dataclass
 
 from strop.models.protocol import Model
-from strop.optimizers.bootstrap import check_tunable
-from strop.programs.arguments import check_count
 from strop.programs.module import Module
 from strop.programs.predictor import module
 from strop.programs.prompt import fenced
-from strop.search.proposing.instructions import angles, describe, propose, usable, with_instructions
+from strop.runtime.checks import check_count
+from strop.search.optimizer import Optimizer, SearchPlan, check_tunable
+from strop.search.proposing.instructions import (
+    approaches,
+    describe,
+    propose,
+    usable,
+    with_instructions,
+)
 from strop.search.race import race, race_steps
-from strop.search.search import Optimizer, Outline, Search
-from strop.search.splits import Needs, Sets
+from strop.search.search import Search
+from strop.search.splits import Needs, Splits
 from strop.search.trial import Trial
 
 _ATTEMPTS_SHOWN = 8
@@ -53,11 +59,11 @@ class COPRO(Optimizer):
     def models(self) -> list[Model | str | None]:
         return [self.prompt_model]
 
-    def outline(self, program: Module, sets: Sets) -> Outline:
+    def plan(self, program: Module, splits: Splits) -> SearchPlan:
         check_tunable(self, program)
         rounds = self.depth * len(program.predictors())
-        steps = rounds * (self.breadth - 1 + race_steps(self.breadth, len(sets.val)))
-        return Outline(f"write and race {self.breadth - 1} instructions, {rounds} times", steps)
+        steps = rounds * (self.breadth - 1 + race_steps(self.breadth, len(splits.val)))
+        return SearchPlan(f"write and race {self.breadth - 1} instructions, {rounds} times", steps)
 
     async def optimize(self, search: Search, start: Trial) -> Trial:
         search.best = start
@@ -66,38 +72,38 @@ class COPRO(Optimizer):
             for path, attempts in tried.items():
                 best = search.best
                 note = f"round {depth}: new instructions{f' for {path}' * bool(path)}"
-                field = {best.program.predictors()[path].instructions: best}
+                candidates = {best.program.predictors()[path].instructions: best}
                 for text in await self._write(search, best.program, path, attempts):
                     program = with_instructions(best.program, path, text)
-                    field[text] = search.add(program, best, note=note)
-                search.best = (await race(search, field.values()))[0]
-                attempts |= field
+                    candidates[text] = search.add(program, best, note=note)
+                search.best = (await race(search, candidates.values()))[0]
+                attempts |= candidates
         return search.best
 
     async def _write(
         self, search: Search, program: Module, path: str, attempts: dict[str, Trial]
     ) -> list[str]:
         present = program.predictors()[path].instructions
-        brief = {
+        shared = {
             "step": describe(program, path),
             "earlier_attempts": _history(search, attempts) or "(none)",
             "best_instructions": present or "(none)",
         }
-        briefs = [brief | {"approach": angle} for angle in angles(search, self.breadth - 1)]
-        answers = await propose(search, _WRITER, briefs, self.prompt_model)
+        inputs = [shared | {"approach": each} for each in approaches(search, self.breadth - 1)]
+        answers = await propose(search, _WRITER, inputs, self.prompt_model)
         return usable((answer.new_instructions for answer in answers if answer), present)
 
 
 def _history(search: Search, attempts: dict[str, Trial]) -> str:
     """The best attempts, worst first. One that lasted longer in its race counts as better."""
+    objective, scale = search.objective, search.objective.scale
     standings = sorted(
-        (len(cases), search.merit(trial, cases), text)
+        (len(rows), objective.utility(trial, rows), text)
         for text, trial in attempts.items()
-        if (cases := trial.met(search.val))
+        if (rows := trial.scored(search.val))
     )
-    scale = search.scales[0]
     sense = "" if scale.higher_is_better else " (lower is better)"
     return "\n".join(
-        f"Scored {scale.sign * merit:.3g}{sense} on {rows} rows:\n{fenced('attempt', text)}"
-        for rows, merit, text in standings[-_ATTEMPTS_SHOWN:]
+        f"Scored {scale.sign * utility:.3g}{sense} on {count} rows:\n{fenced('attempt', text)}"
+        for count, utility, text in standings[-_ATTEMPTS_SHOWN:]
     )

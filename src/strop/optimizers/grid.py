@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar, Unpack
 
+from strop.engine.options import lists_options
 from strop.engine.plan import Metrics
 from strop.models.choice import ambient_model, as_model
 from strop.models.protocol import Model
@@ -16,30 +17,32 @@ from strop.programs.tree import fields_of, join
 from strop.runtime.errors import ConfigError, suggest
 from strop.scoring.custom import metric_custom
 from strop.search import race as racing
-from strop.search.compilation import CompileOptions
-from strop.search.compile import acompile, compile
-from strop.search.search import Optimizer, Outline, Search
-from strop.search.splits import Needs, Sets
-from strop.search.trial import Trial
+from strop.search.compiling.compile import acompile, compile
+from strop.search.compiling.options import CompileOptions
+from strop.search.optimizer import Optimizer, SearchPlan
+from strop.search.search import Search
+from strop.search.splits import Needs, Splits
+from strop.search.trial import Trial, scored_by_all
 
 M = TypeVar("M", bound=Module)
 Grid = Mapping[str, Iterable[Any]]
-Objective = Literal["maximize", "minimize"]
+Goal = Literal["maximize", "minimize"]
 
 _SETTINGS = (
     *("temperature", "top_p", "top_k", "min_p", "max_tokens", "reasoning_effort", "verbosity"),
     *("presence_penalty", "frequency_penalty", "repetition_penalty", "seed", "stop"),
 )
-_SURELY_MISSPELT = 0.85  # the likeness to a known setting above which another name is refused
+_SURELY_MISSPELT = 0.85  # the similarity to a known setting above which another name is refused
 
 
+@lists_options
 def optimize_grid(
     program: M,
     data: Any,
     metric: Metrics,
     grid: Grid,
     *,
-    objective: Objective | None = None,
+    objective: Goal | None = None,
     race: bool = True,
     seed: int = 0,
     **options: Unpack[CompileOptions],
@@ -58,13 +61,14 @@ def optimize_grid(
     return compile(program, search, data, _directed(metric, objective), **options)
 
 
+@lists_options
 async def aoptimize_grid(
     program: M,
     data: Any,
     metric: Metrics,
     grid: Grid,
     *,
-    objective: Objective | None = None,
+    objective: Goal | None = None,
     race: bool = True,
     seed: int = 0,
     **options: Unpack[CompileOptions],
@@ -105,13 +109,13 @@ class GridSearch(Optimizer):
         lacking = [path for path, each in program.predictors().items() if not each.llm]
         return program.update({join(path, "llm"): filled[path].llm for path in lacking})
 
-    def outline(self, program: Module, sets: Sets) -> Outline:
+    def plan(self, program: Module, splits: Splits) -> SearchPlan:
         for key, values in self.grid.items():
             for value in values:  # so that a bad one shows before anything is spent
                 _applied(program, {key: value})
         count = math.prod(map(len, self.grid.values()))
         text = f"{'race' if self.race else 'score'} {count:,} combinations and the original"
-        return Outline(text, steps=(count + 1) * len(sets.val))
+        return SearchPlan(text, steps=(count + 1) * len(splits.val))
 
     async def optimize(self, search: Search, start: Trial) -> Trial:
         trials = []
@@ -126,8 +130,8 @@ class GridSearch(Optimizer):
             trials = await racing.race(search, trials, effort=1)
         try:
             await search.score(trials, search.val)
-        finally:  # if it is cut short, the rows that all have met still choose
-            if any(all(case in trial.outcomes for trial in trials) for case in search.val):
+        finally:  # if it is cut short, the rows that all ran on still choose
+            if scored_by_all(trials, search.val):
                 search.best = search.ranked(trials, search.val)[0]
         return search.best
 
@@ -194,7 +198,7 @@ def _unknown(program: Module, key: str) -> ConfigError:
     )
 
 
-def _directed(metric: Metrics, objective: Objective | None) -> Metrics:
+def _directed(metric: Metrics, objective: Goal | None) -> Metrics:
     if objective not in (None, "maximize", "minimize"):
         raise ConfigError(f"objective must be 'maximize' or 'minimize', not {objective!r:.40}.")
     if objective is None or not metric:

@@ -8,15 +8,16 @@ from strop.models.embeddings.embedder import Embedder, embedder
 from strop.models.embeddings.vectors import EmbeddingModel
 from strop.models.protocol import Model
 from strop.optimizers.labeled import LabeledFewShot
-from strop.programs.arguments import check_count
 from strop.programs.module import Module
 from strop.programs.neighbours import Neighbours, Vectorizer
 from strop.programs.predictor import Predictor
 from strop.programs.saving import load
 from strop.programs.tree import join
+from strop.runtime.checks import check_count
 from strop.runtime.errors import ConfigError
-from strop.search.search import Optimizer, Outline, Search
-from strop.search.splits import Needs, Sets
+from strop.search.optimizer import Optimizer, SearchPlan
+from strop.search.search import Search
+from strop.search.splits import Needs, Splits
 from strop.search.trial import Trial
 
 M = TypeVar("M", bound=Module)
@@ -54,16 +55,16 @@ class KNNFewShot(Optimizer):
         model = EmbeddingModel(self.vectorizer) if isinstance(self.vectorizer, Embedder) else None
         return [model] if model and model.paid else []
 
-    def outline(self, program: Module, sets: Sets) -> Outline:
-        LabeledFewShot().outline(program, sets)  # raises if the rows make no demos
-        steps = len(sets.labels.columns) if self.models() else 0
-        return Outline(f"embed {len(sets.train):,} rows, to show the nearest {self.k}", steps)
+    def plan(self, program: Module, splits: Splits) -> SearchPlan:
+        LabeledFewShot().plan(program, splits)  # raises if the rows make no demos
+        steps = len(splits.labels.columns) if self.models() else 0
+        return SearchPlan(f"embed {len(splits.train):,} rows, to show the nearest {self.k}", steps)
 
     async def optimize(self, search: Search, start: Trial) -> Trial:
         pools = {}
         for path, predictor in start.program.predictors().items():
-            rows = {case.likeness: search.labels.demo(path, case) for case in search.train}
-            if demos := [demo for demo in rows.values() if demo]:
+            distinct = {row.identity: search.labels.demo(path, row) for row in search.train}
+            if demos := [demo for demo in distinct.values() if demo]:
                 pool = predictor.neighbours_among(demos, self.k, self._vectorizer)
                 await self._embed(search, pool)
                 pools[join(path, "neighbours")] = pool

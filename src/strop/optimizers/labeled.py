@@ -2,13 +2,14 @@
 
 from dataclasses import KW_ONLY, dataclass
 
-from strop.programs.arguments import check_count
 from strop.programs.module import Module
 from strop.programs.tree import join
+from strop.runtime.checks import check_count
 from strop.runtime.errors import DataError
-from strop.search.cases import Labels
-from strop.search.search import Optimizer, Outline, Search
-from strop.search.splits import Needs, Sets
+from strop.search.optimizer import Optimizer, SearchPlan
+from strop.search.rows import Labels
+from strop.search.search import Search
+from strop.search.splits import Needs, Splits
 from strop.search.trial import Trial
 
 
@@ -30,11 +31,13 @@ class LabeledFewShot(Optimizer):
     def needs(self) -> Needs:
         return Needs(metric=False, train=max(self.k, 1), val=False)
 
-    def outline(self, program: Module, sets: Sets) -> Outline:
-        labels = sets.labels
-        if not any(labels.demo(path, case) for path in labels.columns for case in sets.train):
+    def plan(self, program: Module, splits: Splits) -> SearchPlan:
+        labels = splits.labels
+        if not any(labels.demo(path, row) for path in labels.columns for row in splits.train):
             raise DataError(_unfilled(labels))
-        return Outline(f"take {min(self.k, len(sets.train)):,} labelled rows as demos", steps=0)
+        return SearchPlan(
+            f"take {min(self.k, len(splits.train)):,} labelled rows as demos", steps=0
+        )
 
     async def optimize(self, search: Search, start: Trial) -> Trial:
         changes = {}

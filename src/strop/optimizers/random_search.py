@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 
-from strop.optimizers.bootstrap import FOR_TEACHER, RUNS_EACH, Bootstrapping
-from strop.programs.arguments import check_count
 from strop.programs.module import Module
-from strop.search.proposing.demos import rows_to_try, with_demos
+from strop.runtime.checks import check_count
+from strop.search.optimizer import SearchPlan
+from strop.search.proposing.bootstrapping import Bootstrapping
+from strop.search.proposing.demos import with_demos
 from strop.search.race import race, race_steps
-from strop.search.search import Outline, Search
-from strop.search.splits import Sets
+from strop.search.search import Search
+from strop.search.splits import Splits
 from strop.search.trial import Trial
 
 
@@ -30,23 +31,20 @@ class BootstrapFewShotWithRandomSearch(Bootstrapping):
         """With the original in the race too, it costs a third of scoring the sets in full."""
         return self.num_candidate_programs / (self.num_candidate_programs + 1) / 3
 
-    def outline(self, program: Module, sets: Sets) -> Outline:
+    def plan(self, program: Module, splits: Splits) -> SearchPlan:
         self.check(program)
         count = self.num_candidate_programs
-        teaching = rows_to_try(len(sets.train), RUNS_EACH * self.max_bootstrapped_demos)
-        racing = race_steps(count + 1, len(sets.val), self.effort)
-        return Outline(f"race {count} sets of demos", teaching + racing)
+        teaching = self.teacher_steps(splits)
+        racing = race_steps(count + 1, len(splits.val), self.effort)
+        return SearchPlan(f"race {count} sets of demos", teaching + racing)
 
     async def optimize(self, search: Search, start: Trial) -> Trial:
         candidates = await self.candidates(search, start)
         return (await race(search, [start, *candidates], effort=self.effort))[0]
 
     async def candidates(self, search: Search, start: Trial) -> list[Trial]:
-        pool = self.pool(search, start)
-        with search.spending(FOR_TEACHER):
-            await pool.fill(RUNS_EACH * self.max_bootstrapped_demos)
-        sets = pool.sets(self.num_candidate_programs, self.max_bootstrapped_demos)
+        demo_sets = await self.demo_sets(search, start, self.num_candidate_programs)
         return [
             search.add(with_demos(start.program, demos), start, note=f"demo set {n}", demo_set=n)
-            for n, demos in enumerate(sets, 1)
+            for n, demos in enumerate(demo_sets, 1)
         ]

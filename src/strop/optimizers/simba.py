@@ -8,22 +8,22 @@ from typing import Any
 
 from strop.log.records import TracedSample
 from strop.models.protocol import Model
-from strop.optimizers.bootstrap import check_tunable
-from strop.programs.arguments import check_count
 from strop.programs.module import Module
 from strop.programs.predictor import Predictor, module
 from strop.programs.prompt import fenced
-from strop.search.cases import Case
-from strop.search.proposing.demos import DemoSet, calls_in, pass_mark, with_demos
+from strop.runtime.checks import check_count
+from strop.search.optimizer import Optimizer, SearchPlan, check_tunable
+from strop.search.proposing.demos import DemoSet, calls_in, with_demos
 from strop.search.proposing.instructions import propose, usable, with_instructions
 from strop.search.proposing.reflection import describe_run, describe_step
 from strop.search.race import race, race_steps
-from strop.search.search import Optimizer, Outline, Search
-from strop.search.splits import Sets
+from strop.search.rows import SearchRow
+from strop.search.search import Search
+from strop.search.splits import Splits
 from strop.search.trial import Trial
 
 _SURVIVORS = 2  # the best of a step, which run again in the next
-_SOFTNESS = 0.2  # of the softmax that picks parents, as a share of the range of their merits
+_TEMPERATURE = 0.2  # of the softmax that picks parents, as a share of the range of their utilities
 _FINAL_EFFORT = 1 / 2
 
 _ADVICE = (
@@ -38,7 +38,7 @@ _ADVICE = (
 class Contrast:
     """A program's run on a row, beside the best that any made of it."""
 
-    case: Case
+    row: SearchRow
     best: TracedSample
     own: TracedSample
     gap: float
@@ -70,51 +70,53 @@ class SIMBA(Optimizer):
     def models(self) -> list[Model | str | None]:
         return [self.prompt_model]
 
-    def outline(self, program: Module, sets: Sets) -> Outline:
+    def plan(self, program: Module, splits: Splits) -> SearchPlan:
         check_tunable(self, program)
         text = f"take {self.max_steps} steps that each try {self.num_candidates} demos or rules"
-        return Outline(text, sum(self._steps(len(sets.train), len(sets.val))))
+        return SearchPlan(text, sum(self._steps(len(splits.train), len(splits.val))))
 
     async def optimize(self, search: Search, start: Trial) -> Trial:
-        field, winners = [start], [start]
-        sources: dict[Trial, Case] = {}
+        candidates, winners = [start], [start]
+        sources: dict[Trial, SearchRow] = {}
         climbing, racing = self._steps(len(search.train), len(search.val))
         with search.spending(climbing / (climbing + racing), report=True):
             # The runs that score one step's children are also those that the next step learns from.
             for step, batch in enumerate(self._batches(search)):
-                contrasts = await _contrasts(search, field, batch)
-                taught = {sources.get(each) for trial in field for each in trial.lineage}
-                unseen = [case for case in batch if case not in taught] or batch
-                field = search.ranked(search.ranked(field, batch), unseen)
-                search.best = field[0]
-                winners.append(field[0])
-                for trial in field[1:]:
+                contrasts = await _contrasts(search, candidates, batch)
+                taught = {sources.get(each) for trial in candidates for each in trial.lineage}
+                unseen = [row for row in batch if row not in taught] or batch
+                candidates = search.ranked(search.ranked(candidates, batch), unseen)
+                search.best = candidates[0]
+                winners.append(candidates[0])
+                for trial in candidates[1:]:
                     trial.dropped = trial not in winners
                 if step < self.max_steps:
-                    odds = _odds(search, field, unseen)
-                    parents = search.rng.choices(field, odds, k=self.num_candidates)
+                    weights = _weights(search, candidates, unseen)
+                    parents = search.rng.choices(candidates, weights, k=self.num_candidates)
                     lessons = [(p, contrasts[p].pop(0)) for p in parents if contrasts[p]]
                     children = await self._teach(search, lessons)
                     sources |= children
-                    field = list(dict.fromkeys([*field[:_SURVIVORS], *children]))
+                    candidates = list(dict.fromkeys([*candidates[:_SURVIVORS], *children]))
         return (await race(search, winners, effort=_FINAL_EFFORT))[0]
 
     async def _teach(
         self, search: Search, lessons: list[tuple[Trial, Contrast]]
-    ) -> dict[Trial, Case]:
+    ) -> dict[Trial, SearchRow]:
         """A child of each parent, and the row from which it has a new demo or rule."""
         children, reflecting = {}, []
         for parent, contrast in lessons:
             demos = _demos_from(search, parent.program, contrast) if self.max_demos else {}
             if demos and search.rng.random() < 1 / 2:
                 program = self._with_demo(search, parent.program, demos)
-                children[search.add(program, parent, note="a demo")] = contrast.case
+                children[search.add(program, parent, note="a demo")] = contrast.row
             else:
                 reflecting.append((parent, contrast))
 
         paths = list(search.original.program.predictors())
-        briefs = [_brief(search, parent.program, contrast) for parent, contrast in reflecting]
-        answers = await propose(search, _adviser(len(paths)), briefs, self.prompt_model)
+        inputs = [
+            _adviser_inputs(search, parent.program, contrast) for parent, contrast in reflecting
+        ]
+        answers = await propose(search, _adviser(len(paths)), inputs, self.prompt_model)
         for (parent, contrast), answer in zip(reflecting, answers, strict=True):
             for rule in usable([answer.rule] if answer else [], ""):
                 path = paths[getattr(answer, "step_number", 1) - 1]
@@ -122,7 +124,7 @@ class SIMBA(Optimizer):
                 if rule not in present:
                     program = with_instructions(parent.program, path, f"{present}\n{rule}".strip())
                     note = f"a rule{f' for {path}' * bool(path)}"
-                    children[search.add(program, parent, note=note)] = contrast.case
+                    children[search.add(program, parent, note=note)] = contrast.row
         return children
 
     def _with_demo(self, search: Search, program: Module, demos: DemoSet) -> Module:
@@ -136,7 +138,7 @@ class SIMBA(Optimizer):
                 changed[path] = [*kept, demo]
         return with_demos(program, changed)
 
-    def _batches(self, search: Search) -> Iterator[list[Case]]:
+    def _batches(self, search: Search) -> Iterator[list[SearchRow]]:
         rows, size = itertools.cycle(search.train), min(self.bsize, len(search.train))
         return (list(itertools.islice(rows, size)) for _ in range(self.max_steps + 1))
 
@@ -148,35 +150,39 @@ class SIMBA(Optimizer):
 
 
 async def _contrasts(
-    search: Search, field: list[Trial], batch: list[Case]
+    search: Search, candidates: list[Trial], batch: list[SearchRow]
 ) -> dict[Trial, list[Contrast]]:
     """Where each trial falls short: furthest behind another run first, and then by how badly."""
-    runners = [(trial, 1) for trial in field] if len(field) > 1 else [(field[0], 1), (field[0], 2)]
-    samples = iter(await search.run((trial, case, n) for case in batch for trial, n in runners))
-    found: dict[Trial, dict[Case, Contrast]] = {trial: {} for trial in field}
-    for case in batch:
+    runners = (
+        [(trial, 1) for trial in candidates]
+        if len(candidates) > 1
+        else [(candidates[0], 1), (candidates[0], 2)]
+    )
+    samples = iter(await search.run((trial, row, n) for row in batch for trial, n in runners))
+    found: dict[Trial, dict[SearchRow, Contrast]] = {trial: {} for trial in candidates}
+    for row in batch:
         runs = [(trial, next(samples)) for trial, _ in runners]
-        runs.sort(key=lambda pair: -search.merit_of(pair[1]))
+        runs.sort(key=lambda pair: -search.row_utility(pair[1]))
         best = runs[0][1]
         for trial, run in runs:
-            gap = search.merit_of(best) - search.merit_of(run)
+            gap = search.row_utility(best) - search.row_utility(run)
             # A provider's fault is nothing that a prompt could have prevented.
-            if (gap or not _passed(search, run)) and not (run.failure and run.failure.transient):
-                found[trial][case] = Contrast(case, best, run, gap)
+            if (gap or not _passed(search, run)) and not run.provider_failed:
+                found[trial][row] = Contrast(row, best, run, gap)
     return {
-        trial: sorted(rows.values(), key=lambda each: (-each.gap, search.merit_of(each.own)))
+        trial: sorted(rows.values(), key=lambda each: (-each.gap, search.row_utility(each.own)))
         for trial, rows in found.items()
     }
 
 
-def _odds(search: Search, field: list[Trial], cases: list[Case]) -> list[float]:
-    merits = [search.merit(trial, cases) for trial in field]
-    scale = _SOFTNESS * (max(merits) - min(merits)) or 1.0
-    return [math.exp((merit - max(merits)) / scale) for merit in merits]
+def _weights(search: Search, candidates: list[Trial], rows: list[SearchRow]) -> list[float]:
+    utilities = [search.objective.utility(trial, rows) for trial in candidates]
+    scale = _TEMPERATURE * (max(utilities) - min(utilities)) or 1.0
+    return [math.exp((utility - max(utilities)) / scale) for utility in utilities]
 
 
 def _passed(search: Search, run: TracedSample) -> bool:
-    return not run.failure and search.merit_of(run) >= pass_mark(search, None)
+    return not run.failure and search.row_utility(run) >= search.objective.row_pass_mark()
 
 
 def _demos_from(search: Search, program: Module, contrast: Contrast) -> DemoSet:
@@ -184,7 +190,7 @@ def _demos_from(search: Search, program: Module, contrast: Contrast) -> DemoSet:
     if _passed(search, contrast.best):
         return calls_in(contrast.best, program)
     labels = search.labels
-    return {path: [demo] for path in labels.columns if (demo := labels.demo(path, contrast.case))}
+    return {path: [demo] for path in labels.columns if (demo := labels.demo(path, contrast.row))}
 
 
 def _adviser(steps: int) -> Predictor[Any]:
@@ -192,14 +198,14 @@ def _adviser(steps: int) -> Predictor[Any]:
     return module(f"steps, poor_run, better_run -> {which}rule", instructions=_ADVICE)
 
 
-def _brief(search: Search, program: Module, contrast: Contrast) -> dict[str, str]:
-    case, predictors = contrast.case, program.predictors()
+def _adviser_inputs(search: Search, program: Module, contrast: Contrast) -> dict[str, str]:
+    row, predictors = contrast.row, program.predictors()
     steps = (
         f"{n}. {describe_step(path, each)}\n{fenced('instructions', each.instructions)}"
         for n, (path, each) in enumerate(predictors.items(), 1)
     )
     own, best = (
-        describe_run(case, run, search.labels.expected(case), search.scales, predictors)
+        describe_run(row, run, search.labels.expected(row), search.objectives, predictors)
         for run in (contrast.own, contrast.best)
     )
     better = best if contrast.gap else "(none)"

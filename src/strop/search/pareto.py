@@ -1,29 +1,30 @@
-"""Who is best at something: on a row, or at a trade-off between metrics."""
+"""Pareto fronts: the trials that are best on some row, or at some trade-off between metrics."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from strop.search.cases import Case
-from strop.search.trial import Scale, Trial
+from strop.search.objective import Objective
+from strop.search.rows import SearchRow
+from strop.search.trial import Trial
 
 
 class RowFront:
-    """For each row, the trials with the best merit on it."""
+    """For each row, the trials with the best score on it."""
 
-    def __init__(self, scale: Scale) -> None:
-        self.scale = scale
-        self._best: dict[Case, tuple[float, dict[Trial, None]]] = {}
+    def __init__(self, objective: Objective) -> None:
+        self.objective = objective
+        self._best: dict[SearchRow, tuple[float, dict[Trial, None]]] = {}
 
     def admit(self, trial: Trial) -> None:
-        """Enter a trial on every row that it has met so far."""
-        for case, outcome in trial.outcomes.items():
-            if outcome.values[self.scale.index] is None:
+        """Enter a trial on every row that it has been scored on so far."""
+        for row, outcome in trial.outcomes.items():
+            if (value := outcome.values[self.objective.index]) is None:
                 continue
-            merit = self.scale.sign * self.scale.score(outcome)
-            if case not in self._best or merit > self._best[case][0]:
-                self._best[case] = merit, {}
-            if merit == self._best[case][0]:
-                self._best[case][1][trial] = None
+            utility = self.objective.row_utility(value)
+            if row not in self._best or utility > self._best[row][0]:
+                self._best[row] = utility, {}
+            if utility == self._best[row][0]:
+                self._best[row][1][trial] = None
 
     def specialists(self, leader: Trial) -> Counter[Trial]:
         """The trials that are best on rows where no trial of the leader's line is, and how often.
@@ -31,21 +32,19 @@ class RowFront:
         A row that several are best on counts for the newest of them.
         """
         found: Counter[Trial] = Counter()
-        for case, (_, trials) in self._best.items():
-            if leader.lineage.isdisjoint(trials) and any(
-                case in t.outcomes for t in leader.lineage
-            ):
+        for row, (_, trials) in self._best.items():
+            if leader.lineage.isdisjoint(trials) and any(row in t.outcomes for t in leader.lineage):
                 found[next(reversed(trials))] += 1
         return found
 
 
 def trade_offs(
-    scales: Sequence[Scale], trials: Iterable[Trial], cases: Sequence[Case]
+    objectives: Sequence[Objective], trials: Iterable[Trial], rows: Sequence[SearchRow]
 ) -> list[Trial]:
     """The trials that no other matches on every metric and beats on one, best first."""
     points: dict[tuple[float, ...], Trial] = {}
     for trial in trials:
-        points.setdefault(tuple(scale.merit(trial, cases) for scale in scales), trial)
+        points.setdefault(tuple(objective.utility(trial, rows) for objective in objectives), trial)
 
     def beaten(point: tuple[float, ...]) -> bool:
         others = (other for other in points if other != point)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from strop.search.cases import Case
+from strop.search.rows import SearchRow
 from strop.search.search import Search
 from strop.search.trial import Trial
 
@@ -15,69 +15,63 @@ _CLEAR = 2.0  # standard errors behind the leader
 async def race(
     search: Search,
     trials: Iterable[Trial],
-    cases: Sequence[Case] | None = None,
+    rows: Sequence[SearchRow] | None = None,
     effort: float = 1 / 3,
 ) -> list[Trial]:
-    """The trials that last a race on `cases`, by default the validation rows, best first.
+    """The trials that last a race on `rows`, by default the validation rows, best first.
 
-    All meet the same rows in the same order, in growing batches, and clear losers drop out after
+    All run on the same rows in the same order, in growing batches, and clear losers drop out after
     each. Where that is not enough to stay within `effort`, a share of the cost of scoring all in
-    full, or within the budget, the field is halved in stages (Karnin et al., 2013). A tie goes to
-    the trial listed first. If `search.best` is in the race, it follows the leader.
+    full, or within the budget, they are halved in stages (Karnin et al., 2013). A tie goes to the
+    trial listed first. If `search.best` is in the race, it follows the leader.
+
+    >>> winner, *others = await race(search, [start, *candidates])
     """
-    cases = search.val if cases is None else cases
-    field = list(dict.fromkeys(trials))
-    alive, met = field, 0
-    follows = search.best in field
-    left = race_steps(len(field), len(cases), effort)
-    while len(alive) > 1 and met < len(cases):
-        starters, goal = len(alive), met + 1
-        first = met
-        while len(alive) > 1 and met < goal:
-            if met == first or not first:  # the first batch shows what the budget can pay for
-                room = min(left, search.affordable(alive[0])) + (met - first) * starters
-                goal = _stage_end(first, len(cases), starters, room)
-            size = min(goal, max(_FIRST_ROWS, met * 3 // 2))
-            left -= (size - met) * len(alive)
-            met = max(met, size)
-            await search.score(alive, cases[:met])
-            alive = search.ranked((trial for trial in field if trial in alive), cases[:met])
-            search.best = alive[0] if follows else search.best
-            alive = [
-                trial for trial in alive if lead(search, alive[0], trial, cases[:met]) < _CLEAR
+    rows = search.val if rows is None else rows
+    candidates = list(dict.fromkeys(trials))
+    survivors, scored = candidates, 0
+    follows = search.best in candidates
+    left = race_steps(len(candidates), len(rows), effort)
+    while len(survivors) > 1 and scored < len(rows):
+        starters, goal = len(survivors), scored + 1
+        first = scored
+        while len(survivors) > 1 and scored < goal:
+            if scored == first or not first:  # the first batch shows what the budget can pay for
+                remaining = min(left, search.affordable(survivors[0])) + (scored - first) * starters
+                goal = _stage_end(first, len(rows), starters, remaining)
+            size = min(goal, max(_FIRST_ROWS, scored * 3 // 2))
+            left -= (size - scored) * len(survivors)
+            scored = max(scored, size)
+            await search.score(survivors, rows[:scored])
+            survivors = search.ranked(
+                (trial for trial in candidates if trial in survivors), rows[:scored]
+            )
+            search.best = survivors[0] if follows else search.best
+            survivors = [
+                trial
+                for trial in survivors
+                if search.objective.lead(survivors[0], trial, rows[:scored]) < _CLEAR
             ]
-            _mark(field, alive)
-        if met < len(cases):
-            alive = alive[: math.ceil(starters / 2)]
-            _mark(field, alive)
-    return alive
+            _mark_dropped(candidates, survivors)
+        if scored < len(rows):
+            survivors = survivors[: math.ceil(starters / 2)]
+            _mark_dropped(candidates, survivors)
+    return survivors
 
 
 def race_steps(trials: int, rows: int, effort: float = 1 / 3) -> int:
-    """The most that a race runs, for an optimizer's outline."""
+    """The most that a race runs, for an optimizer's plan."""
     fewest = max(2 * rows, _FEWEST_EACH * trials)
     return min(trials * rows, max(math.floor(effort * trials * rows), fewest))
 
 
-def lead(search: Search, a: Trial, b: Trial, cases: Sequence[Case]) -> float:
-    """By how many standard errors `a` is ahead of `b` on these rows.
-
-    This steers spending, and is never reported: it is looked at too often to be a test.
-    """
-    pairs = zip(search.merits(a, cases), search.merits(b, cases), strict=True)
-    gaps = [x - y for x, y in pairs]
-    # The spread is taken about zero, so that a few rows that all agree are not a certainty.
-    spread = math.sqrt(math.fsum(gap * gap for gap in gaps))
-    return math.fsum(gaps) / spread if spread else 0.0
+def _stage_end(scored: int, total: int, survivors: int, remaining: float) -> int:
+    if remaining >= survivors * (total - scored):
+        return total
+    stages = math.ceil(math.log2(survivors))
+    return min(total, max(_FIRST_ROWS, scored + max(1, int(remaining / stages / survivors))))
 
 
-def _stage_end(met: int, rows: int, alive: int, room: float) -> int:
-    if room >= alive * (rows - met):
-        return rows
-    stages = math.ceil(math.log2(alive))
-    return min(rows, max(_FIRST_ROWS, met + max(1, int(room / stages / alive))))
-
-
-def _mark(field: list[Trial], alive: list[Trial]) -> None:
-    for trial in field:
-        trial.dropped = trial not in alive
+def _mark_dropped(candidates: list[Trial], survivors: list[Trial]) -> None:
+    for trial in candidates:
+        trial.dropped = trial not in survivors

@@ -8,29 +8,20 @@ import msgspec
 
 from strop.programs.saving import State
 from strop.runtime.encoding import salvage, to_json
-from strop.runtime.errors import StorageError
 from strop.runtime.files import write_whole
+from strop.runtime.formats import JsonFormat
 from strop.runtime.secrets import redact
-from strop.runtime.usage import NO_USAGE, Usage
+from strop.runtime.usage import Spend, Usage
+from strop.stats.paired import Verdict
 
-FORMAT, VERSION = "strop.search", 1
+FORMAT = JsonFormat("strop.search", 1, "a search")
 SUFFIX = ".search.json"
 
-Status = Literal["running", "complete", "partial", "interrupted", "failed"]
+SearchStatus = Literal["running", "complete", "partial", "interrupted", "failed"]
 """A search is partial if a budget or an outage cut it short."""
 
-Verdict = Literal["better", "worse", "inconclusive", "unconfirmed", "unchanged"]
-"""Unconfirmed if no held-out row was scored, and unchanged if nothing beat the original."""
-
-
-class Spend(msgspec.Struct, frozen=True):
-    """`used` has replayed calls at their original size, and `spent` is what was really paid for."""
-
-    used: Usage = NO_USAGE
-    spent: Usage = NO_USAGE
-
-    def __add__(self, other: "Spend") -> "Spend":
-        return Spend(self.used + other.used, self.spent + other.spent)
+SearchVerdict = Literal[Verdict, "unconfirmed", "unchanged"]
+"""Unconfirmed if the held-out rows gave no verdict, and unchanged if nothing beat the original."""
 
 
 class TrialRecord(msgspec.Struct, frozen=True, kw_only=True):
@@ -41,12 +32,12 @@ class TrialRecord(msgspec.Struct, frozen=True, kw_only=True):
     note: str
     status: Literal["kept", "dropped", "chosen"]
     score: float | None
-    """Its mean on the rows it met, which chose the winner and so overstate the gain."""
+    """Its score on the rows it ran on, which chose the winner and so overstate the gain."""
     scores: dict[str, float | None]
     """The same for each metric."""
     rows: int
     scored_on: Literal["val", "train"] | None
-    """Training rows count only if it met no validation row."""
+    """Training rows count only if it ran on no validation row."""
     failures: int
     spend: Usage
     """What the whole search had used when this candidate was first scored, or else made."""
@@ -64,19 +55,19 @@ class HeldOut(msgspec.Struct, frozen=True, kw_only=True):
     after: float
     difference: float
     ci: tuple[float, float]
-    verdict: Literal["better", "worse", "inconclusive"]
+    verdict: Verdict
     improved: int
     regressed: int
 
 
 class SearchRecord(msgspec.Struct, frozen=True, kw_only=True):
-    format: str = FORMAT
-    version: int = VERSION
+    format: str = FORMAT.name
+    version: int = FORMAT.version
     name: str
     optimizer: str
     created: str
     updated: str
-    status: Status
+    status: SearchStatus
     stopped: str | None
     """Why the search ended. `None` while it runs."""
     plan: str
@@ -95,10 +86,10 @@ class SearchRecord(msgspec.Struct, frozen=True, kw_only=True):
     front: list[int] = []
     """The trials that no other beats on every metric."""
     front_scores: list[dict[str, float]] = []
-    """For each of those, its scores on the validation rows that they all met."""
+    """For each of those, its scores on the validation rows that they all ran on."""
     spend: dict[str, Spend]
     """By role: solver, judge, confirmation, and the optimizer's own, such as reflection."""
-    verdict: Verdict
+    verdict: SearchVerdict
     held_out: HeldOut | None
     notes: list[str] = []
 
@@ -114,11 +105,6 @@ class SearchRecord(msgspec.Struct, frozen=True, kw_only=True):
             for path in self.original | changes
             if changes.get(path) != {}  # a part that the trial no longer has
         }
-
-
-class _Head(msgspec.Struct):
-    format: str
-    version: int
 
 
 def changes_from(original: State, state: State) -> State:
@@ -141,15 +127,4 @@ def write_search(path: Path, record: SearchRecord) -> None:
 
 def read_search(path: str | os.PathLike[str]) -> SearchRecord:
     """The record that a `compile` wrote, or is writing."""
-    try:
-        data = Path(path).expanduser().read_bytes()
-        head = msgspec.json.decode(data, type=_Head)
-        if head.format != FORMAT:
-            raise StorageError(f"{path} is not a search: its format is {head.format!r:.40}.")
-        if head.version > VERSION:
-            raise StorageError(f"{path} was written by a newer strop. Upgrade strop to read it.")
-        return msgspec.json.decode(data, type=SearchRecord)
-    except OSError as error:
-        raise StorageError(f"Cannot read {path}: {error.strerror}.") from None
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise StorageError(f"{path} is not the record of a search: {error}.") from None
+    return FORMAT.read(path, SearchRecord)

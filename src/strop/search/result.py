@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from strop.comparison.diff import Change, diff_states
-from strop.display.text import facts_as_html, facts_as_text, inert, number
+from strop.display.report import Report, Reported
+from strop.display.text import inert, number
 from strop.programs.module import Module
 from strop.runtime.encoding import plain
 from strop.runtime.errors import ConfigError
-from strop.runtime.usage import Usage
-from strop.search.record import HeldOut, SearchRecord, Spend, Status, TrialRecord, Verdict
+from strop.runtime.usage import Spend, Usage
+from strop.search.record import HeldOut, SearchRecord, SearchStatus, SearchVerdict, TrialRecord
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -20,8 +21,11 @@ if TYPE_CHECKING:
 _SLOT = "_optimization_result"
 
 
-class OptimizationResult:
-    """Get one with `optimization_result`. `record` holds all of it as plain data."""
+class OptimizationResult(Reported):
+    """What a search did, and whether it helped.
+
+    Get one with `optimization_result`. `record` holds all of it as plain data.
+    """
 
     def __init__(self, record: SearchRecord, programs: Sequence[Module], path: Path | None) -> None:
         self.record = record
@@ -29,7 +33,7 @@ class OptimizationResult:
         self._programs = programs
 
     @property
-    def status(self) -> Status:
+    def status(self) -> SearchStatus:
         return self.record.status
 
     @property
@@ -37,7 +41,7 @@ class OptimizationResult:
         return self.record.stopped
 
     @property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> SearchVerdict:
         return self.record.verdict
 
     @property
@@ -108,7 +112,7 @@ class OptimizationResult:
             "log_path": path,
         }
 
-    def _facts(self) -> list[tuple[str, str]]:
+    def report(self) -> Report:
         record, total = self.record, self.record.total
         facts = [("verdict", _verdict(record))]
         if held := record.held_out:
@@ -128,19 +132,10 @@ class OptimizationResult:
         if replayed := total.used.calls - total.spent.calls:
             facts.append(("paid for", f"{total.spent} ({replayed:,} replayed)"))
         facts += [("note", note) for note in record.notes]
-        return facts + ([("record", str(self.log_path))] if self.log_path else [])
-
-    def _title(self) -> str:
-        record = self.record
+        facts += [("record", str(self.log_path))] if self.log_path else []
         metric = f" on {record.metric}" if record.metric else ""
         direction = "" if record.higher_is_better else " (lower is better)"
-        return f"{record.optimizer}{metric}{direction}: {record.status}"
-
-    def __repr__(self) -> str:
-        return facts_as_text(self._title(), self._facts())
-
-    def _repr_html_(self) -> str:
-        return facts_as_html(self._title(), self._facts())
+        return Report(f"{record.optimizer}{metric}{direction}: {record.status}", facts)
 
 
 def optimization_result(program: Module) -> OptimizationResult:

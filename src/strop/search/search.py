@@ -1,8 +1,8 @@
 """What every optimizer is written on.
 
-An optimizer is one line of control: it awaits one method of its `Search` at a time, and never
-gathers them. Each method takes a whole batch and runs it at once, and `pose` puts a proposal in
-the background. That, with `rng` as the only chance, is why the same seed and replies give the
+An optimizer is sequential: it awaits one method of its `Search` at a time, and never
+gathers them. Each method takes a whole batch and runs it at once, and `submit` puts a proposal in
+the background. That, with `rng` as the only randomness, is why the same seed and replies give the
 same search however the replies are timed.
 
 Any method that spends may raise `BudgetError`. An optimizer lets it pass, and `best` is returned.
@@ -11,9 +11,7 @@ Any method that spends may raise `BudgetError`. An optimizer lets it pass, and `
 import contextlib
 import math
 import random
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from strop.log.records import TracedSample
@@ -23,56 +21,25 @@ from strop.programs.module import Module
 from strop.programs.predictor import Predictor
 from strop.runtime.errors import ConfigError
 from strop.runtime.fingerprint import fingerprint
-from strop.search.budget import OutOfRoomError
-from strop.search.cases import Case
-from strop.search.runner import Question, Rollout, Runner
-from strop.search.splits import Needs, Sets
-from strop.search.trial import Scale, Trial
-
-
-@dataclass(frozen=True)
-class Outline:
-    """What an optimizer means to do, which is said before anything is spent."""
-
-    text: str
-    """As in "race 12 sets of demos"."""
-    steps: int
-    """The most runs of a program on a row, plus proposals, that it takes. The default budget."""
-
-
-class Optimizer(ABC):
-    """A search strategy: a frozen dataclass of settings, with `outline` and `optimize`."""
-
-    seed: int
-
-    @property
-    def needs(self) -> Needs:
-        return Needs()
-
-    def models(self) -> list[Model | str | None]:
-        """The models that it calls itself, with `None` for the run's. They are checked first."""
-        return []
-
-    @abstractmethod
-    def outline(self, program: Module, sets: Sets) -> Outline:
-        """Its plan. Raises a `StropError` if it cannot work on this program and these rows."""
-
-    @abstractmethod
-    async def optimize(self, search: "Search", start: Trial) -> Trial:
-        """Improve on `start`, and return the winner. Keep `search.best` current on the way."""
+from strop.search.objective import Objective
+from strop.search.rows import SearchRow
+from strop.search.spending.budget import BudgetShareError
+from strop.search.spending.runner import PendingCall, Rollout, Runner
+from strop.search.splits import Splits
+from strop.search.trial import Trial, scored_by_all
 
 
 class Search:
-    """The rows, the candidates so far, and the ways to spend on them.
+    """What an optimizer works with: `train` and `val` rows, the trials so far, and ways to spend.
 
-    Optimizers always maximize: a merit is the first metric's score, negated where lower is
+    Optimizers always maximize: a utility is the first metric's score, negated where lower is
     better, with a failure as the worst score seen. The held-out rows are not here.
     """
 
-    def __init__(self, runner: Runner, sets: Sets, seed: int) -> None:
-        self.train, self.val, self.labels = sets.train, sets.val, sets.labels
+    def __init__(self, runner: Runner, splits: Splits, seed: int) -> None:
+        self.train, self.val, self.labels = splits.train, splits.val, splits.labels
         self.seed, self.rng = seed, random.Random(seed)
-        self.scales: list[Scale] = runner.scales
+        self.objectives: list[Objective] = runner.objectives
         """One for each metric."""
         self.trials: list[Trial] = []
         self.front: list[Trial] = []
@@ -82,62 +49,58 @@ class Search:
         self.stopped, self.ran_out = "it finished", False
         self._runner = runner
         self._named: dict[str, Model] = {}
-        self._by_print: dict[str, list[Trial]] = {}
+        self._by_fingerprint: dict[str, list[Trial]] = {}
         self.original = self.add(runner.plan.program, note="original")
         self.best = self.original
         """What is returned if the search is cut short now."""
 
-    def add(self, program: Module, *parents: Trial, note: str, **facts: Any) -> Trial:
+    @property
+    def objective(self) -> Objective:
+        """The first metric, which chooses the winner."""
+        return self.objectives[0]
+
+    def add(self, program: Module, *parents: Trial, note: str = "candidate", **facts: Any) -> Trial:
         """The trial of a program. For one that was added before, it is the earlier trial."""
-        alike = self._by_print.setdefault(fingerprint(program), [])
+        alike = self._by_fingerprint.setdefault(fingerprint(program), [])
         for trial in alike:
             with contextlib.suppress(ValueError):  # a field that is an array has no plain `==`
                 if trial.program is program or trial.program == program:
                     trial.facts = facts | trial.facts
                     return trial
         trial = Trial(len(self.trials), program, parents, note, facts)
-        trial.spend = self._runner.ledger.used
+        trial.spend = self._runner.tracker.used
         alike.append(trial)
         self.trials.append(trial)
         return trial
 
-    async def score(self, trials: Sequence[Trial], cases: Sequence[Case]) -> list[float]:
-        """Each trial's mean merit on the rows. No pair of trial and row is run twice."""
-        await self.score_pairs((trial, case) for case in cases for trial in trials)
-        return [self.merit(trial, cases) for trial in trials]
-
-    async def score_pairs(self, pairs: Iterable[tuple[Trial, Case]]) -> None:
-        """Score trials on different rows, all at once. Read the results with `merits`."""
-        await self._runner.score(Rollout(trial, case) for trial, case in pairs)
+    async def score(self, trials: Sequence[Trial], rows: Sequence[SearchRow]) -> list[float]:
+        """Each trial's utility on the rows. No pair of trial and row is run twice."""
+        await self._runner.score(Rollout(trial, row) for row in rows for trial in trials)
+        return [self.objective.utility(trial, rows) for trial in trials]
 
     async def run(
-        self, runs: Iterable[tuple[Trial, Case] | tuple[Trial, Case, int]], role: str | None = None
+        self,
+        runs: Iterable[tuple[Trial, SearchRow] | tuple[Trial, SearchRow, int]],
+        role: str | None = None,
     ) -> list[TracedSample]:
         """The scored sample of each (trial, row) or (trial, row, epoch), with its events.
 
-        Each epoch is another draw. `role`, such as "teacher", is who it is booked to.
+        Each epoch is another draw. `role`, such as "teacher", is who the spend is listed under.
         """
         return await self._runner.samples([Rollout(*run) for run in runs], role)
 
-    def merits(self, trial: Trial, cases: Iterable[Case]) -> list[float]:
-        """A trial's merit on each of these rows, which it has met."""
-        return self.scales[0].merits(trial, cases)
+    def row_utility(self, sample: TracedSample) -> float:
+        """How one run went, for choosing rows to learn from. Judge candidates by `score`."""
+        return self.objective.row_utility(sample.marks[self.objective.name].value)
 
-    def merit(self, trial: Trial, cases: Iterable[Case]) -> float:
-        return self.scales[0].merit(trial, cases)
-
-    def merit_of(self, sample: TracedSample) -> float:
-        scale = self.scales[0]
-        value = sample.marks[scale.name].value
-        return scale.sign * (scale.worst if value is None else value)
-
-    def ranked(self, trials: Iterable[Trial], cases: Sequence[Case]) -> list[Trial]:
-        """Best first, on the rows that all have met. Ties go to fewer failures, then by order."""
+    def ranked(self, trials: Iterable[Trial], rows: Sequence[SearchRow]) -> list[Trial]:
+        """Best first, on the rows that all ran on. Ties go to fewer failures, then by order."""
         trials = list(trials)
-        shared = [case for case in cases if all(case in trial.outcomes for trial in trials)]
+        shared = scored_by_all(trials, rows)
 
         def standing(trial: Trial) -> tuple[float, int]:
-            return -self.merit(trial, shared), sum(trial.outcomes[case].failed for case in shared)
+            failures = sum(trial.outcomes[row].failed for row in shared)
+            return -self.objective.utility(trial, shared), failures
 
         return sorted(trials, key=standing)
 
@@ -155,24 +118,24 @@ class Search:
         answers: list[Any | None] = []
         kind = (role, predictor.interface), role
         while waiting := inputs[len(answers) :]:
-            count = self._runner.ledger.batch([kind] * len(waiting))
-            questions = [self.pose(predictor, each, llm, role) for each in waiting[:count]]
-            answers += [await self.answer(question) for question in questions]
+            count = self._runner.tracker.batch([kind] * len(waiting))
+            calls = [self.submit(predictor, each, llm, role) for each in waiting[:count]]
+            answers += [await self.collect(pending) for pending in calls]
         return answers
 
-    def pose(
+    def submit(
         self,
         predictor: Predictor[Any],
         inputs: Mapping[str, Any],
         llm: Model | str | None = None,
         role: str = "proposal",
-    ) -> Question:
-        """Like `ask` for one call, which goes on in the background until `answer` is awaited."""
+    ) -> PendingCall:
+        """Like `ask` for one call, which goes on in the background until `collect` is awaited."""
         asker = predictor.update({"llm": self.model(llm or predictor.llm)})
-        return self._runner.pose(asker, inputs, role, str(self.seed))
+        return self._runner.submit(asker, inputs, role, str(self.seed))
 
-    async def answer(self, question: Question) -> Any | None:
-        return await self._runner.answer(question)
+    async def collect(self, pending: PendingCall) -> Any | None:
+        return await self._runner.collect(pending)
 
     def model(self, llm: Model | str | None) -> Model:
         """The model that an optimizer's setting means."""
@@ -185,8 +148,8 @@ class Search:
 
     def affordable(self, trial: Trial) -> float:
         """About how many more rows of a trial like this there is room for. It may be infinite."""
-        size = self._runner.ledger.size(self._runner.kind(trial))
-        return max(0.0, self._runner.ledger.room / size) if size else math.inf
+        size = self._runner.tracker.size(self._runner.kind(trial))
+        return max(0.0, self._runner.tracker.remaining / size) if size else math.inf
 
     @contextlib.contextmanager
     def spending(self, share: float, *, report: bool = False) -> Iterator[None]:
@@ -200,19 +163,8 @@ class Search:
         >>> await race(search, finalists)
         """
         try:
-            with self._runner.ledger.share(share):
+            with self._runner.tracker.share(share):
                 yield
-        except OutOfRoomError as error:
+        except BudgetShareError as error:
             if report:
                 self.stopped, self.ran_out = str(error), True
-
-    async def stage(self, optimizer: Optimizer, start: Trial, share: float = 1.0) -> Trial:
-        """Run another optimizer from `start`, on a share of what is left, and give its winner."""
-        outer = self.seed, self.rng, self.best
-        self.seed, self.best = optimizer.seed, start
-        self.rng = random.Random(f"{self.rng.random()}/{optimizer.seed}")
-        with self.spending(share, report=True):  # if all ends here, the stage's best stands
-            self.best = await optimizer.optimize(self, start)
-        winner = self.best
-        self.seed, self.rng, self.best = outer
-        return winner

@@ -8,7 +8,8 @@ from typing import Any
 from strop.data.strata import stratify
 from strop.engine.plan import Plan
 from strop.runtime.errors import DataError
-from strop.search.cases import Case, Labels, likeness
+from strop.search.rows import Labels, SearchRow
+from strop.signatures.identity import row_identity
 
 FEWEST_TO_SPLIT = 60
 """With fewer rows than this, none is set aside for the confirmation."""
@@ -17,7 +18,7 @@ _FEWEST_TEST, _MOST_TEST, _MOST_VAL = 20, 200, 300
 
 @dataclass(frozen=True)
 class Needs:
-    """What an optimizer works with."""
+    """What an optimizer works with, which decides how the rows are split."""
 
     metric: bool = True
     train: int = 1
@@ -27,13 +28,14 @@ class Needs:
 
 
 @dataclass(frozen=True)
-class Sets:
-    """Each is in a random order, so that a prefix of it is a fair sample."""
+class Splits:
+    """The `train`, `val` and `test` rows, each shuffled so that a prefix is a fair sample."""
 
-    train: list[Case]
-    val: list[Case]
-    test: list[Case]
+    train: list[SearchRow]
+    val: list[SearchRow]
+    test: list[SearchRow]
     labels: Labels
+    test_given: bool = False
     notes: list[str] = field(default_factory=list)
     """What was done about rows that the user's sets share."""
 
@@ -45,26 +47,28 @@ class Sets:
         sources: tuple[Any, Any, Any],
         columns: Mapping[str, str] | None,
         seed: int,
-    ) -> "Sets":
+    ) -> "Splits":
         """Read the train, val and test `sources`, and split off those that are `None`."""
         train, val, test = (_read(plan, source, columns) for source in sources)
         if not train:
             raise DataError("compile needs rows to learn from. Pass trainset=.")
         labels, notes = Labels(plan, train[0].dataset), []
 
-        def without(cases: list[Case], seen: set[str], name: str, others: str) -> list[Case]:
-            kept = [case for case in cases if case.likeness not in seen]
-            if shared := len(cases) - len(kept):
+        def without(
+            rows: list[SearchRow], seen: set[str], name: str, others: str
+        ) -> list[SearchRow]:
+            kept = [row for row in rows if row.identity not in seen]
+            if shared := len(rows) - len(kept):
                 notes.append(
-                    f"{shared:,} of the {len(cases):,} rows of {name} are also in {others}, "
+                    f"{shared:,} of the {len(rows):,} rows of {name} are also in {others}, "
                     f"and were left out of {name}."
                 )
             return kept
 
         shown = _shown(plan)
-        val = without(val, {case.likeness for case in train}, "valset", "trainset")
+        val = without(val, {row.identity for row in train}, "valset", "trainset")
         if sources[2] is not None:
-            seen = {case.likeness for case in (*train, *val)} | shown
+            seen = {row.identity for row in (*train, *val)} | shown
             test = without(test, seen, "testset", "trainset, valset or the program's demos")
         elif plan.metrics:
             if len(val) >= FEWEST_TO_SPLIT:
@@ -72,8 +76,8 @@ class Sets:
             elif len(train) >= FEWEST_TO_SPLIT and len(train) - needs.train >= _FEWEST_TEST:
                 size = min(_test_size(len(train), 1 / 5), len(train) - needs.train)
                 train, test = _take(train, size, labels.stratum, seed)
-            train += [case for case in test if case.likeness in shown]
-            test = [case for case in test if case.likeness not in shown]
+            train += [row for row in test if row.identity in shown]
+            test = [row for row in test if row.identity not in shown]
 
         if needs.val and not needs.train:
             train, val = [], val + train
@@ -85,27 +89,27 @@ class Sets:
                     "choose by. Add rows, or pass valset=."
                 )
         rng = random.Random(seed)
-        for cases in (train, val, test):
-            rng.shuffle(cases)
-        return cls(train, val, test, labels, notes)
+        for rows in (train, val, test):
+            rng.shuffle(rows)
+        return cls(train, val, test, labels, sources[2] is not None, notes)
 
     @property
     def sizes(self) -> dict[str, int]:
         return {"train": len(self.train), "val": len(self.val), "test": len(self.test)}
 
 
-def _read(plan: Plan, source: Any, columns: Mapping[str, str] | None) -> list[Case]:
+def _read(plan: Plan, source: Any, columns: Mapping[str, str] | None) -> list[SearchRow]:
     if source is None:
         return []
     dataset = plan.load(source, columns)
-    return [Case(dataset, example, likeness(example.inputs)) for example in dataset]
+    return [SearchRow(dataset, example, row_identity(example.inputs)) for example in dataset]
 
 
 def _shown(plan: Plan) -> set[str]:
     """The rows that the program already has as demos."""
     names = plan.program.interface.inputs
     demos = (demo for predictor in plan.program.predictors().values() for demo in predictor.demos)
-    return {likeness({name: demo[name] for name in names if name in demo}) for demo in demos}
+    return {row_identity(demo, names) for demo in demos}
 
 
 def _test_size(rows: int, share: float) -> int:
@@ -113,10 +117,10 @@ def _test_size(rows: int, share: float) -> int:
 
 
 def _take(
-    cases: list[Case], size: int, label: Callable[[Case], Hashable], seed: int
-) -> tuple[list[Case], list[Case]]:
+    rows: list[SearchRow], size: int, label: Callable[[SearchRow], Hashable], seed: int
+) -> tuple[list[SearchRow], list[SearchRow]]:
     """The rest, which is never empty, and about `size` of the rows. Duplicates stay together."""
     rest, taken = stratify(
-        cases, [len(cases) - size, size], label=label, group=lambda case: case.likeness, seed=seed
+        rows, [len(rows) - size, size], label=label, group=lambda row: row.identity, seed=seed
     )
     return (rest, taken) if rest else (taken, rest)

@@ -69,6 +69,12 @@ class Mean:
     ) -> "MeanDifference":
         return MeanDifference.of(a, b, clusters, self.scale)
 
+    def lead(self, a: Sequence[float], b: Sequence[float]) -> float:
+        gaps = [y - x for x, y in zip(a, b, strict=True)]
+        # The spread is taken about zero, so that a few rows that all agree are not a certainty.
+        spread = math.sqrt(math.fsum(gap * gap for gap in gaps))
+        return self.scale.sign * math.fsum(gaps) / spread if spread else 0.0
+
 
 @dataclass(frozen=True, slots=True)
 class _Units:

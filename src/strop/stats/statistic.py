@@ -57,6 +57,12 @@ class Statistic(Protocol[V]):
     def difference(self, a: Sequence[V], b: Sequence[V], clusters: Clusters = None) -> Difference:
         """`b` minus `a`, which hold the same rows in the same order."""
 
+    def lead(self, a: Sequence[V], b: Sequence[V]) -> float:
+        """By about how many standard errors `b` is better than `a`, worked out quickly.
+
+        It steers a search, and is never reported: it is looked at too often to be a test.
+        """
+
 
 def corrected_level(level: float, comparisons: int) -> float:
     """The level for each of several intervals, so that all hold together at `level`."""

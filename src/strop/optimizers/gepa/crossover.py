@@ -44,7 +44,9 @@ def without_deletions(before: str, after: str) -> str:
 
     def is_lost(sentence: str) -> bool:
         moved = sentence.strip() in present
-        return not moved and all(_likeness(sentence, fresh) < _REWORDED for fresh in present - was)
+        return not moved and all(
+            _similarity(sentence, fresh) < _REWORDED for fresh in present - was
+        )
 
     lost = [
         _Edit(first, first, list(filter(is_lost, old[start:end])))
@@ -81,7 +83,7 @@ def _split(old: list[str], edit: _Edit) -> list[_Edit]:
     pairs = list(itertools.product(range(start, end), range(len(new))))
     if not pairs:
         return [edit] if new else [_Edit(at, at + 1, []) for at in range(start, end)]
-    at, place = max(pairs, key=lambda pair: _likeness(old[pair[0]], new[pair[1]]))
+    at, place = max(pairs, key=lambda pair: _similarity(old[pair[0]], new[pair[1]]))
     return [
         *_split(old, _Edit(start, at, new[:place])),
         _Edit(at, at + 1, [new[place]]),
@@ -89,7 +91,7 @@ def _split(old: list[str], edit: _Edit) -> list[_Edit]:
     ]
 
 
-def _likeness(a: str, b: str) -> float:
+def _similarity(a: str, b: str) -> float:
     ours, theirs = set(a.split()), set(b.split())
     return len(ours & theirs) / len(ours | theirs)
 

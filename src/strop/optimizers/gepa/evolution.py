@@ -2,7 +2,7 @@
 
 The paper scores every accepted child on all the validation rows. Here a child has only to fix
 rows that its parent failed without breaking others, and the line of such children is raced
-against the champion every few steps, when there is a difference large enough to measure.
+against the incumbent every few steps, when there is a difference large enough to measure.
 """
 
 import itertools
@@ -13,29 +13,30 @@ from dataclasses import KW_ONLY, dataclass
 
 from strop.models.protocol import Model
 from strop.optimizers.gepa.crossover import combine, without_deletions
-from strop.optimizers.gepa.failures import Failures, shortfall
-from strop.programs.arguments import check_count
+from strop.optimizers.gepa.failures import FailureFinder
 from strop.programs.module import Module
 from strop.programs.tree import join
-from strop.runtime.errors import ConfigError
-from strop.search.cases import Case
+from strop.runtime.checks import check_count, check_share
+from strop.search.objective import Objective
+from strop.search.optimizer import Optimizer, SearchPlan, check_tunable
 from strop.search.pareto import RowFront, trade_offs
 from strop.search.proposing.reflection import (
     REFLECT,
-    Originality,
+    CopyDetector,
     count_words,
     describe_run,
     describe_step,
 )
 from strop.search.race import race
-from strop.search.runner import Question
-from strop.search.search import Optimizer, Outline, Search
-from strop.search.splits import Sets
-from strop.search.trial import Scale, Trial
+from strop.search.rows import SearchRow
+from strop.search.search import Search
+from strop.search.spending.runner import PendingCall
+from strop.search.splits import Splits
+from strop.search.trial import Trial
 
 _MOST_ROWS = 2_000  # of the training rows, which is more than any search gets through
 _GUARD_ROWS = 6
-_STRIDE = 5  # steps of the leader between its races against the champion
+_STRIDE = 5  # steps of the leader between its races against the incumbent
 _FIRST_RACE = 24  # rows
 _FINALISTS = 3
 _FOR_THE_FINAL = 0.1
@@ -52,7 +53,7 @@ class GEPA(Optimizer):
     failed runs at a time, and `parallel` reflections are under way at once. A share `explore` of
     them starts from a specialist rather than the leader. Instructions may grow to `max_words`, or
     to twice the original's. The search ends with its budget, or after `patience` reflections that
-    bring no new champion.
+    bring no new best.
 
     >>> compile(triage, GEPA(reflection_llm=strong), "train.csv", metric, llm=cheap)
     """
@@ -70,27 +71,22 @@ class GEPA(Optimizer):
     def __post_init__(self) -> None:
         for name in ("minibatch", "parallel", "max_words", "patience"):
             check_count(name, getattr(self, name))
-        if not (isinstance(self.explore, int | float) and 0 <= self.explore <= 1):
-            raise ConfigError(f"explore is a share from 0 to 1, not {self.explore!r:.40}.")
+        check_share("explore", self.explore)
 
     def models(self) -> list[Model | str | None]:
         return [self.reflection_llm]
 
-    def outline(self, program: Module, sets: Sets) -> Outline:
-        if not program.predictors():
-            raise ConfigError(
-                f"GEPA rewrites instructions, and {program.label} holds no predictor. "
-                "Declare each module that it calls as a field of a strop.Module."
-            )
+    def plan(self, program: Module, splits: Splits) -> SearchPlan:
+        check_tunable(self, program)
         text = f"rewrite instructions by reflecting on {self.minibatch} failed rows at a time"
-        return Outline(text, steps=1_000 + 5 * min(len(sets.val), 300))
+        return SearchPlan(text, super().plan(program, splits).steps)
 
     async def optimize(self, search: Search, start: Trial) -> Trial:
         evolution = _Evolution(self, search, start)
-        with search.spending(1 - _FOR_THE_FINAL * min(len(search.scales), 2), report=True):
+        with search.spending(1 - _FOR_THE_FINAL * min(len(search.objectives), 2), report=True):
             await evolution.evolve()
         with search.spending(1):
-            await evolution.hold_final()
+            await evolution.race_finalists()
         if rejected := ", ".join(f"{n:,} {fault}" for fault, n in evolution.rejected.items()):
             search.notes.append(f"Some reflections were not tried: {rejected}.")
         return search.best
@@ -98,29 +94,29 @@ class GEPA(Optimizer):
 
 @dataclass(frozen=True)
 class _Reflection:
-    """A request for new instructions at `path`, from the parent's failures on `scale`."""
+    """A request for new instructions at `path`, from the parent's failures on `objective`."""
 
     parent: Trial
     path: str
-    scale: Scale
-    cases: list[Case]
-    question: Question
+    objective: Objective
+    rows: list[SearchRow]
+    pending: PendingCall
     from_leader: bool
 
 
 class _Evolution:
-    """The leader is the head of the main line. The champion, `search.best`, is proven on val."""
+    """The leader is the head of the main line. The incumbent, `search.best`, won on val."""
 
     def __init__(self, settings: GEPA, search: Search, start: Trial) -> None:
         self.settings, self.search, self.start = settings, search, start
         self.leader = search.best = start
-        self.champions = [start]
-        self.failures = Failures(search, search.train[:_MOST_ROWS])
-        self.originality = Originality(self.failures.cases)
-        self.fronts = [RowFront(scale) for scale in search.scales]
+        self.incumbents = [start]
+        self.failures = FailureFinder(search, search.train[:_MOST_ROWS])
+        self.copy_detector = CopyDetector(self.failures.rows)
+        self.fronts = [RowFront(objective) for objective in search.objectives]
         self.paths = list(start.program.predictors())
         self.turns = itertools.cycle(self.paths)
-        self.lessons: dict[Trial, list[Case]] = {}
+        self.fixed_rows: dict[Trial, list[SearchRow]] = {}
         """For each child that beat its parent, the rows on which it did."""
         self.tries: Counter[Trial] = Counter()
         self.rejected: Counter[str] = Counter()
@@ -142,49 +138,49 @@ class _Evolution:
                 search.stopped = f"{_FRUITLESS} reflections in a row gave nothing to try"
                 return
             if self.steps >= _STRIDE:
-                await self.challenge_champion()
-        search.stopped = f"{settings.patience} reflections in a row brought no new champion"
+                await self.challenge_incumbent()
+        search.stopped = f"{settings.patience} reflections in a row brought no new best"
 
     async def next_reflection(self) -> _Reflection | None:
-        fallbacks = [(self.leader, scale) for scale in self.search.scales]
-        for parent, scale in dict.fromkeys([self.choose_parent(), *fallbacks]):
-            if reflection := await self.reflect(parent, scale):
+        fallbacks = [(self.leader, objective) for objective in self.search.objectives]
+        for parent, objective in dict.fromkeys([self.choose_parent(), *fallbacks]):
+            if reflection := await self.reflect(parent, objective):
                 return reflection
         return None
 
-    def choose_parent(self) -> tuple[Trial, Scale]:
-        """The leader, or now and then a specialist, or someone to improve another metric."""
+    def choose_parent(self) -> tuple[Trial, Objective]:
+        """The leader, or now and then a specialist, or a parent for another metric."""
         rng, (main, *others) = self.search.rng, self.fronts
         front = rng.choice(others) if others and rng.random() < 1 / 3 else main
         if front is not main or rng.random() < self.settings.explore:
             front.admit(self.leader)
-            if rows := front.specialists(self.leader):
-                weights = [count**2 / (1 + self.tries[trial]) for trial, count in rows.items()]
-                parent = rng.choices(list(rows), weights)[0]
+            if wins := front.specialists(self.leader):
+                weights = [count**2 / (1 + self.tries[trial]) for trial, count in wins.items()]
+                parent = rng.choices(list(wins), weights)[0]
                 self.tries[parent] += 1
-                return parent, front.scale
-        return self.leader, front.scale
+                return parent, front.objective
+        return self.leader, front.objective
 
-    async def reflect(self, parent: Trial, scale: Scale) -> _Reflection | None:
+    async def reflect(self, parent: Trial, objective: Objective) -> _Reflection | None:
         """Start a reflection on the parent's failures, for the next predictor that ran in them."""
         search = self.search
-        cases = await self.failures.find(parent, scale, self.settings.minibatch)
+        rows = await self.failures.find(parent, objective, self.settings.minibatch)
         if parent is self.leader:
             self.failures.follow(parent)
         for front in self.fronts:
             front.admit(parent)
-        samples = await search.run((parent, case) for case in cases)
+        samples = await search.run((parent, row) for row in rows)
         for path in itertools.islice(self.turns, len(self.paths)):
             runs = {
-                case: describe_run(
-                    case, sample, search.labels.expected(case), search.scales, self.paths
+                row: describe_run(
+                    row, sample, search.labels.expected(row), search.objectives, self.paths
                 )
-                for case, sample in zip(cases, samples, strict=True)
+                for row, sample in zip(rows, samples, strict=True)
                 if any(event.path == path for event in sample.events)
             }
             if runs:
                 predictor = parent.program.predictors()[path]
-                goal = f"\nThe aim now is {scale.name}." if len(search.scales) > 1 else ""
+                goal = f"\nThe aim now is {objective.name}." if len(search.objectives) > 1 else ""
                 inputs = {
                     "instructions": predictor.instructions or _NOTHING,
                     "step": describe_step(path, predictor) + goal,
@@ -192,23 +188,25 @@ class _Evolution:
                     "word_limit": self.word_limit(path),
                 }
                 llm = self.settings.reflection_llm
-                question = search.pose(REFLECT, inputs, llm, role="reflection")
-                return _Reflection(parent, path, scale, list(runs), question, parent is self.leader)
+                pending = search.submit(REFLECT, inputs, llm, role="reflection")
+                return _Reflection(
+                    parent, path, objective, list(runs), pending, parent is self.leader
+                )
         return None
 
     async def try_children(self, reflection: _Reflection) -> None:
         """Keep each child that beats its parent, until one also takes the lead."""
-        search, parent, cases = self.search, reflection.parent, reflection.cases
-        if (answer := await search.answer(reflection.question)) is None:
+        search, parent, rows = self.search, reflection.parent, reflection.rows
+        if (answer := await search.collect(reflection.pending)) is None:
             return
         for child in self.children(reflection, answer.revised_instructions.strip()):
             self.last_child = self.reflections
-            await search.score([child], cases)
-            if _gain(reflection.scale, child, parent, cases) <= 0:
-                child.dropped = child not in self.lessons and child is not self.start
+            await search.score([child], rows)
+            if reflection.objective.gain(child, parent, rows) <= 0:
+                child.dropped = child not in self.fixed_rows and child is not self.start
                 continue
-            self.lessons[child], child.dropped = cases, False
-            leads = await self.overtakes(child, parent, cases)
+            self.fixed_rows[child], child.dropped = rows, False
+            leads = await self.overtakes(child, parent, rows)
             for front in self.fronts:
                 front.admit(child)
             if leads:
@@ -229,7 +227,7 @@ class _Evolution:
             return
         note = f"reflection on {path}" if path else "reflection"
         address, written = join(path, "instructions"), _texts(parent) | {path: text}
-        if self.settings.merge and reflection.scale is search.scales[0]:
+        if self.settings.merge and reflection.objective is search.objective:
             texts = written | {path: without_deletions(before, text)}
             parents, how = [parent], "with what it dropped put back"
             if parent is not self.leader:
@@ -256,50 +254,50 @@ class _Evolution:
             return "unchanged"
         if count_words(text) > self.word_limit(path):
             return "too long"
-        return "copied a training row" if self.originality.copies(text, before) else None
+        return "copied a training row" if self.copy_detector.copies(text, before) else None
 
-    async def overtakes(self, child: Trial, parent: Trial, cases: list[Case]) -> bool:
+    async def overtakes(self, child: Trial, parent: Trial, rows: list[SearchRow]) -> bool:
         """Whether the child gains on the leader at least twice what it breaks on a few rows."""
-        search, leader, scale = self.search, self.leader, self.search.scales[0]
+        search, leader, objective = self.search, self.leader, self.search.objective
         if leader in child.parents:
-            gain = _gain(scale, child, parent, cases)
+            gain = objective.gain(child, parent, rows)
         else:  # rival lines meet on the rows that each was made for
             heads = [leader] if parent in leader.lineage else [leader, parent]
-            earlier = (case for trial in heads for case in self.lessons.get(trial, ()))
-            cases = list(dict.fromkeys([*cases, *earlier]))
-            await search.score([child, leader], cases)
-            gain = _gain(scale, child, leader, cases)
+            earlier = (row for trial in heads for row in self.fixed_rows.get(trial, ()))
+            rows = list(dict.fromkeys([*rows, *earlier]))
+            await search.score([child, leader], rows)
+            gain = objective.gain(child, leader, rows)
         if gain <= 0 or child is leader:
             return False
-        guard = self.failures.likely_passes(leader, _GUARD_ROWS, besides=cases)
+        guard = self.failures.likely_passes(leader, _GUARD_ROWS, besides=rows)
         await search.score([child], guard)
-        doubtful = [case for case in guard if shortfall(scale, child.outcomes[case])]
+        doubtful = [row for row in guard if objective.row_shortfall(child.outcomes[row])]
         await search.score([leader], doubtful)
-        return 2 * _gain(scale, leader, child, doubtful) <= gain
+        return 2 * objective.gain(leader, child, doubtful) <= gain
 
-    async def challenge_champion(self) -> None:
-        """Race the leader against the champion, and go on from whichever wins.
+    async def challenge_incumbent(self) -> None:
+        """Race the leader against the incumbent, and go on from whichever wins.
 
         Gains shrink as a search goes on, so the race grows longer.
         """
-        search, champion, self.steps = self.search, self.search.best, 0
-        cases = search.val[: _FIRST_RACE + self.reflections]
-        winner = (await race(search, [self.leader, champion], cases))[0]
+        search, incumbent, self.steps = self.search, self.search.best, 0
+        rows = search.val[: _FIRST_RACE + self.reflections]
+        winner = (await race(search, [self.leader, incumbent], rows))[0]
         self.fronts[0].admit(self.leader)
-        self.fronts[0].admit(champion)
-        if winner is not champion:
-            self.champions.append(winner)
-            if _gain(search.scales[0], winner, champion, winner.met(champion.met(cases))) > 0:
+        self.fronts[0].admit(incumbent)
+        if winner is not incumbent:
+            self.incumbents.append(winner)
+            if search.objective.gain(winner, incumbent, winner.scored(incumbent.scored(rows))) > 0:
                 self.last_gain = self.reflections
         self.leader = winner
         self.failures.follow(winner)
 
-    async def hold_final(self) -> None:
-        """Race the leader, the last champions and the start on all the validation rows."""
+    async def race_finalists(self) -> None:
+        """Race the leader, the last incumbents and the start on all the validation rows."""
         search = self.search
-        latest = list(dict.fromkeys([self.leader, *reversed(self.champions)]))
+        latest = list(dict.fromkeys([self.leader, *reversed(self.incumbents)]))
         finalists = [*latest[:_FINALISTS], self.start]
-        if len(search.scales) > 1:
+        if len(search.objectives) > 1:
             with search.spending(1 / 2):
                 await self.find_trade_offs(finalists)
         await race(search, [*search.front[:1], *finalists], effort=1)
@@ -308,17 +306,13 @@ class _Evolution:
         search = self.search
         leading = (front.specialists(self.leader).most_common(_FINALISTS) for front in self.fronts)
         trials = list(dict.fromkeys([*trials, *(t for each in leading for t, _ in each)]))
-        rows = min(_FRONT_ROWS, search.affordable(self.leader) / len(trials))
-        if cases := search.val[: math.floor(rows)]:
-            await search.score(trials, cases)
-            search.front = trade_offs(search.scales, trials, cases)
+        count = min(_FRONT_ROWS, search.affordable(self.leader) / len(trials))
+        if rows := search.val[: math.floor(count)]:
+            await search.score(trials, rows)
+            search.front = trade_offs(search.objectives, trials, rows)
 
     def word_limit(self, path: str) -> int:
         return max(self.settings.max_words, 2 * count_words(_instructions(self.start, path)))
-
-
-def _gain(scale: Scale, trial: Trial, other: Trial, cases: list[Case]) -> float:
-    return math.fsum(scale.merits(trial, cases)) - math.fsum(scale.merits(other, cases))
 
 
 def _texts(trial: Trial) -> dict[str, str]:

@@ -5,18 +5,19 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from strop.models.protocol import Model
-from strop.optimizers.bootstrap import FOR_TEACHER, RUNS_EACH, Bootstrapping
 from strop.optimizers.mipro.parzen import Choice, covering, promising
-from strop.programs.arguments import check_count
 from strop.programs.module import Module
 from strop.programs.predictor import module
 from strop.programs.tree import join
+from strop.runtime.checks import check_count
 from strop.runtime.errors import ConfigError
-from strop.search.proposing.demos import DemoSet, rows_to_try
-from strop.search.proposing.instructions import angles, describe, excerpt, propose, usable
+from strop.search.optimizer import SearchPlan
+from strop.search.proposing.bootstrapping import Bootstrapping
+from strop.search.proposing.demos import DemoSet
+from strop.search.proposing.instructions import approaches, describe, excerpt, propose, usable
 from strop.search.race import race, race_steps
-from strop.search.search import Outline, Search
-from strop.search.splits import Sets
+from strop.search.search import Search
+from strop.search.splits import Splits
 from strop.search.trial import Trial
 
 Space = dict[str, list[Any]]
@@ -73,19 +74,16 @@ class MIPROv2(Bootstrapping):
     def models(self) -> list[Model | str | None]:
         return [*super().models(), self.prompt_model]
 
-    def outline(self, program: Module, sets: Sets) -> Outline:
+    def plan(self, program: Module, splits: Splits) -> SearchPlan:
         self.check(program)
-        teaching = rows_to_try(len(sets.train), RUNS_EACH * self.max_bootstrapped_demos)
+        teaching = self.teacher_steps(splits)
         proposals = self._new_options * len(program.predictors())
         text = f"write {proposals} instructions, try {self._trials(program)} combinations of them"
-        steps = teaching + 1 + proposals + sum(self._steps(program, len(sets.val)))
-        return Outline(f"{text} with demos, and race the best", steps)
+        steps = teaching + 1 + proposals + sum(self._steps(program, len(splits.val)))
+        return SearchPlan(f"{text} with demos, and race the best", steps)
 
     async def optimize(self, search: Search, start: Trial) -> Trial:
-        pool = self.pool(search, start)
-        with search.spending(FOR_TEACHER):
-            await pool.fill(RUNS_EACH * self.max_bootstrapped_demos)
-        demo_sets = pool.sets(self._new_options, self.max_bootstrapped_demos)
+        demo_sets = await self.demo_sets(search, start, self._new_options)
         space = await self._space(search, start.program, demo_sets)
 
         sizes, trials = [len(options) for options in space.values()], self._trials(start.program)
@@ -100,8 +98,8 @@ class MIPROv2(Bootstrapping):
                     break
                 trial = _combine(search, start, space, choice)
                 await search.score([trial], minibatch)
-                tried = [*ranked.items(), (choice, trial)]
-                ranked = dict(sorted(tried, key=lambda each: -search.merit(each[1], minibatch)))
+                tried, utility = [*ranked.items(), (choice, trial)], search.objective.utility
+                ranked = dict(sorted(tried, key=lambda each: -utility(each[1], minibatch)))
                 search.best = next(iter(ranked.values()))
 
         finalists = list(ranked.values())[: _finalists(trials)]
@@ -118,17 +116,17 @@ class MIPROv2(Bootstrapping):
         for path, predictor in program.predictors().items():
             demos = [each[path] for each in demo_sets if path in each]
             shown = [each[:_CALLS_SHOWN] for each in demos] or [rows[:_CALLS_SHOWN]]
-            briefs = [
+            inputs = [
                 {
                     "step": describe(program, path),
                     "data_summary": summary.summary if summary else "(none)",
                     "example_calls": "\n".join(map(excerpt, shown[n % len(shown)])),
                     "present_instructions": predictor.instructions or "(none)",
-                    "approach": angle,
+                    "approach": approach,
                 }
-                for n, angle in enumerate(angles(search, self._new_options))
+                for n, approach in enumerate(approaches(search, self._new_options))
             ]
-            answers = await propose(search, _WRITER, briefs, self.prompt_model)
+            answers = await propose(search, _WRITER, inputs, self.prompt_model)
             written = usable((a.new_instructions for a in answers if a), predictor.instructions)
             space[join(path, "instructions")] = [predictor.instructions, *written]
             space[join(path, "demos")] = [predictor.demos, *demos]

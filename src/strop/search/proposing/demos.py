@@ -14,7 +14,7 @@ from strop.models.protocol import Model
 from strop.programs.module import Module
 from strop.programs.tree import join
 from strop.runtime.errors import BudgetError, ConfigError, suggest
-from strop.search.cases import Case, Demo
+from strop.search.rows import Demo, SearchRow
 from strop.search.search import Search
 from strop.search.trial import Trial
 from strop.signatures.field import answer_names
@@ -24,20 +24,19 @@ Teacher = Module | Model | str | None
 DemoSet = dict[str, list[Demo]]
 """Demos, by the path of their predictor."""
 
-_TOP = 0.2  # the part of a metric's range in which a run passes
 _FEWEST_ROWS, _ROWS_EACH = 8, 25  # in a batch; and tried for each demo wanted, before giving up
 
 
 @dataclass(frozen=True)
-class Solved:
+class TeacherRun:
     """A run that ended without a failure, and each predictor's calls in it."""
 
-    case: Case
-    merit: float
+    row: SearchRow
+    row_utility: float
     calls: DemoSet
 
 
-class Pool:
+class DemoPool:
     """A teacher's runs on the training rows, from which any number of demo sets can be drawn.
 
     The teacher is shown up to `labeled` rows with their labels, but never the row it is solving.
@@ -48,29 +47,29 @@ class Pool:
     ) -> None:
         self.search, self.start, self.threshold, self.labeled = search, start, threshold, labeled
         self.teacher = _as_program(teacher, start.program)
-        self._solved: dict[Case, Solved] = {}
+        self._solved: dict[SearchRow, TeacherRun] = {}
 
     @property
-    def passing(self) -> list[Solved]:
+    def passing(self) -> list[TeacherRun]:
         """Best first. Among equals, every prefix covers the labels as evenly as it can."""
         search = self.search
-        bar = pass_mark(search, self.threshold)
-        runs = [run for run in self._solved.values() if run.merit >= bar and run.calls]
-        runs = spread(runs, label=lambda run: search.labels.stratum(run.case), seed=search.seed)
-        return sorted(runs, key=lambda run: -run.merit)
+        bar = search.objective.row_pass_mark(self.threshold)
+        runs = [run for run in self._solved.values() if run.row_utility >= bar and run.calls]
+        runs = spread(runs, label=lambda run: search.labels.stratum(run.row), seed=search.seed)
+        return sorted(runs, key=lambda run: -run.row_utility)
 
     async def fill(self, count: int, rounds: int = 1) -> None:
         """Run the teacher until `count` rows have passed, or there are no more to try."""
         for epoch in range(1, rounds + 1):
-            passed = {run.case for run in self.passing}
+            passed = {run.row for run in self.passing}
             left = rows_to_try(len(self.search.train), count)
-            for shown, cases in self._folds(epoch):
-                cases = [case for case in cases if case not in passed][:left]
-                left -= len(cases)
-                while cases and (missing := count - len(self.passing)) > 0:
+            for shown, rows in self._folds(epoch):
+                rows = [row for row in rows if row not in passed][:left]
+                left -= len(rows)
+                while rows and (missing := count - len(self.passing)) > 0:
                     size = max(_FEWEST_ROWS, missing * 3 // 2)
-                    await self._solve(self._teaching(shown), cases[:size], epoch)
-                    cases = cases[size:]
+                    await self._solve(self._teaching(shown), rows[:size], epoch)
+                    rows = rows[size:]
         if count and not self.passing:
             self.search.notes.append(
                 "No run on the training rows scored well enough to become a demo. "
@@ -82,12 +81,12 @@ class Pool:
         search, runs = self.search, self.passing
         seed = rng.getrandbits(32) if rng else search.seed
         if rng:
-            runs = spread(runs, label=lambda run: search.labels.stratum(run.case), seed=seed)
+            runs = spread(runs, label=lambda run: search.labels.stratum(run.row), seed=seed)
         drawn, pick = {}, random.Random(seed).choice
         for path in self.start.program.predictors():
             chosen = [run for run in runs if path in run.calls][:bootstrapped]
             demos = [pick(run.calls[path]) for run in chosen]
-            demos += self._top_up(path, [run.case for run in chosen], seed)
+            demos += self._top_up(path, [run.row for run in chosen], seed)
             if demos:
                 drawn[path] = [demo for n, demo in enumerate(demos) if demo not in demos[:n]]
         return drawn
@@ -102,32 +101,32 @@ class Pool:
         )
         return [each for n, each in enumerate(drawn) if each and each not in drawn[:n]][:count]
 
-    def _top_up(self, path: str, used: list[Case], seed: int) -> list[Demo]:
+    def _top_up(self, path: str, used: list[SearchRow], seed: int) -> list[Demo]:
         """Labelled rows to go with `used`, first of the labels that those leave out."""
         labels, wanted = self.search.labels, self.labeled - len(used)
         if wanted <= 0 or path not in labels.columns:
             return []
-        taken, covered = {case.likeness for case in used}, [labels.stratum(case) for case in used]
+        taken, covered = {row.identity for row in used}, [labels.stratum(row) for row in used]
         first, last = [], []
-        for case in spread(self.search.train, label=labels.stratum, seed=seed):
-            if (label := labels.stratum(case)) in covered:
+        for row in spread(self.search.train, label=labels.stratum, seed=seed):
+            if (label := labels.stratum(row)) in covered:
                 covered.remove(label)  # a run stands in for this label's turn
-                last.append(case)
+                last.append(row)
             else:
-                first.append(case)
-        demos = (labels.demo(path, case) for case in first + last if case.likeness not in taken)
+                first.append(row)
+        demos = (labels.demo(path, row) for row in first + last if row.identity not in taken)
         return list(itertools.islice(filter(None, demos), wanted))
 
-    def _folds(self, epoch: int) -> Iterator[tuple[list[Case], list[Case]]]:
+    def _folds(self, epoch: int) -> Iterator[tuple[list[SearchRow], list[SearchRow]]]:
         """Rows to show the teacher, with the rows it then solves. Each round shows other ones."""
         search = self.search
-        cases = spread(search.train, label=search.labels.stratum, seed=search.seed + epoch)
-        size = min(self.labeled, len(cases) // 2) if search.labels.columns else 0
-        for shown, solving in (cases[:size], cases[size:]), (cases[size:][:size], cases[:size]):
-            alike = {case.likeness for case in shown}
-            yield shown, [case for case in solving if case.likeness not in alike]
+        rows = spread(search.train, label=search.labels.stratum, seed=search.seed + epoch)
+        size = min(self.labeled, len(rows) // 2) if search.labels.columns else 0
+        for shown, solving in (rows[:size], rows[size:]), (rows[size:][:size], rows[:size]):
+            alike = {row.identity for row in shown}
+            yield shown, [row for row in solving if row.identity not in alike]
 
-    def _teaching(self, shown: list[Case]) -> Trial:
+    def _teaching(self, shown: list[SearchRow]) -> Trial:
         search, students = self.search, self.start.program.predictors()
         demos = {
             path: search.labels.demos(path, shown, len(shown), search.seed)
@@ -139,39 +138,26 @@ class Pool:
         trial.dropped |= trial.number == known
         return trial
 
-    async def _solve(self, teacher: Trial, cases: list[Case], epoch: int) -> None:
+    async def _solve(self, teacher: Trial, rows: list[SearchRow], epoch: int) -> None:
         try:
-            await self._keep(teacher, cases, epoch)
+            await self._keep(teacher, rows, epoch)
         except BudgetError:
             if epoch == 1:  # what was paid for is there to be read again
-                paid = [case for case in teacher.met(cases) if not teacher.outcomes[case].failed]
+                paid = [row for row in teacher.scored(rows) if not teacher.outcomes[row].failed]
                 await self._keep(teacher, paid, epoch)
             raise
 
-    async def _keep(self, teacher: Trial, cases: list[Case], epoch: int) -> None:
-        samples = await self.search.run([(teacher, case, epoch) for case in cases], "teacher")
-        for case, sample in zip(cases, samples, strict=True):
-            merit, earlier = self.search.merit_of(sample), self._solved.get(case)
-            if not sample.failure and not (earlier and earlier.merit >= merit):
-                self._solved[case] = Solved(case, merit, calls_in(sample, self.start.program))
+    async def _keep(self, teacher: Trial, rows: list[SearchRow], epoch: int) -> None:
+        samples = await self.search.run([(teacher, row, epoch) for row in rows], "teacher")
+        for row, sample in zip(rows, samples, strict=True):
+            utility, earlier = self.search.row_utility(sample), self._solved.get(row)
+            if not sample.failure and not (earlier and earlier.row_utility >= utility):
+                self._solved[row] = TeacherRun(row, utility, calls_in(sample, self.start.program))
 
 
 def rows_to_try(rows: int, demos: int) -> int:
-    """The most rows that `Pool.fill` runs in a round, for an optimizer's outline."""
+    """The most rows that `DemoPool.fill` runs in a round, for an optimizer's plan."""
     return min(rows, _ROWS_EACH * demos)
-
-
-def pass_mark(search: Search, threshold: float | None) -> float:
-    """The least merit of a passing run: `threshold`, or else the best fifth of the metric's range.
-
-    The range is taken to be 0 to 1, unless a score has been seen that is larger than 1 in size.
-    """
-    scale = search.scales[0]
-    if threshold is not None:
-        return scale.sign * threshold
-    seen = scale.extremes if any(abs(value) > 1 for value in scale.extremes) else (0, 1)
-    merits = [scale.sign * value for value in seen]
-    return round(max(merits) - _TOP * (max(merits) - min(*merits, 0)), 12)
 
 
 def calls_in(sample: TracedSample, program: Module) -> DemoSet:

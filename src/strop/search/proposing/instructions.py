@@ -15,7 +15,7 @@ _LONGEST_VALUE = 600  # characters of one field that a proposer is shown
 _MOST_GROWTH = 4_000  # characters by which a proposal may outgrow the instructions it replaces
 _FOR_PROPOSALS = 0.3  # the most of what is left of a budget that one round of them takes
 
-ANGLES = (
+APPROACHES = (
     "Say how to tell apart the cases that are easiest to confuse.",
     "Be brief: one or two plain sentences.",
     "Lay out a procedure of a few numbered steps.",
@@ -30,28 +30,28 @@ ANGLES = (
 )
 
 
-def angles(search: Search, count: int) -> list[str]:
-    """A different brief for each proposal, which is where their variety comes from."""
-    briefs = search.rng.sample(ANGLES, len(ANGLES))
-    while len(briefs) < count:
-        briefs.append(" ".join(search.rng.sample(ANGLES, 2)))
-    return briefs[:count]
+def approaches(search: Search, count: int) -> list[str]:
+    """A different approach for each proposal, which is where their variety comes from."""
+    chosen = search.rng.sample(APPROACHES, len(APPROACHES))
+    while len(chosen) < count:
+        chosen.append(" ".join(search.rng.sample(APPROACHES, 2)))
+    return chosen[:count]
 
 
 async def propose(
     search: Search,
     writer: Predictor[Any],
-    briefs: Sequence[Mapping[str, Any]],
+    inputs: Sequence[Mapping[str, Any]],
     llm: Model | str | None,
 ) -> list[Any | None]:
-    """The writer's outputs for each brief, or `None` if they are unusable or were not afforded."""
-    answers = await search.ask(writer, briefs[:1], llm)  # this shows what each will take
-    questions = []
+    """The writer's outputs for each input, or `None` if they are unusable or over the budget."""
+    answers = await search.ask(writer, inputs[:1], llm)  # this shows what each will take
+    calls = []
     with search.spending(_FOR_PROPOSALS):
-        for brief in briefs[1:]:
-            questions.append(search.pose(writer, brief, llm))
-    answers += [await search.answer(question) for question in questions]
-    return answers + [None] * (len(briefs) - len(answers))
+        for each in inputs[1:]:
+            calls.append(search.submit(writer, each, llm))
+    answers += [await search.collect(pending) for pending in calls]
+    return answers + [None] * (len(inputs) - len(answers))
 
 
 def usable(texts: Iterable[str], present: str) -> list[str]:

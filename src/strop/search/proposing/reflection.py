@@ -9,8 +9,8 @@ from strop.log.records import TracedSample
 from strop.programs.predictor import Predictor, module
 from strop.runtime.encoding import salvage, to_text
 from strop.runtime.trace import Event
-from strop.search.cases import Case
-from strop.search.trial import Scale
+from strop.search.objective import Objective
+from strop.search.rows import SearchRow
 
 REFLECT = module(
     "instructions, step, failures, word_limit: int -> diagnosis, revised_instructions",
@@ -48,14 +48,14 @@ def describe_step(path: str, predictor: Predictor[Any]) -> str:
 
 
 def describe_run(
-    case: Case,
+    row: SearchRow,
     sample: TracedSample,
     labels: Mapping[str, Any],
-    scales: Iterable[Scale],
+    objectives: Iterable[Objective],
     paths: Collection[str],
 ) -> str:
     """One run as the reflecting model reads it. `paths` are those of the program's predictors."""
-    lines = [f"Input: {_shown(case.inputs)}"]
+    lines = [f"Input: {_shown(row.inputs)}"]
     calls = [e for e in sample.events[1:] if e.kind == "tool" or _is_step(e, paths)]
     if len(calls) > _MOST_CALLS:
         lines.append(f"({len(calls) - _MOST_CALLS} earlier calls are left out.)")
@@ -69,10 +69,10 @@ def describe_run(
         lines.append(f"Output: {_shown(sample.outputs)}")
     if labels:
         lines.append(f"Expected: {_shown(labels)}")
-    for scale in scales:
-        if (mark := sample.marks[scale.name]).value is not None:
-            way = "higher" if scale.higher_is_better else "lower"
-            lines.append(f"Score for {scale.name}: {mark.value:.4g} ({way} is better)")
+    for objective in objectives:
+        if (mark := sample.marks[objective.name]).value is not None:
+            way = "higher" if objective.scale.higher_is_better else "lower"
+            lines.append(f"Score for {objective.name}: {mark.value:.4g} ({way} is better)")
         if feedback := mark.feedback or (mark.error and str(mark.error)):
             lines.append(f"Feedback: {_shown(feedback)}")
     return "\n".join(lines)
@@ -82,23 +82,23 @@ def count_words(text: str) -> int:
     return len(_WORD.findall(text))
 
 
-class Originality:
+class CopyDetector:
     """Tells whether a text copies the inputs of a row. What many rows share is not a copy."""
 
-    def __init__(self, cases: Collection[Case]) -> None:
-        distinct = {case.likeness: case for case in cases}.values()
-        rows: Counter[int] = Counter()
+    def __init__(self, rows: Collection[SearchRow]) -> None:
+        distinct = {row.identity: row for row in rows}.values()
+        counts: Counter[int] = Counter()
         self._lengths: set[int] = set()
-        for case in distinct:
+        for row in distinct:
             phrases: set[int] = set()
-            for value in case.inputs.values():
+            for value in row.inputs.values():
                 words = _words(_shown(value))
                 if (length := min(len(words), _LONG_COPY)) >= _SHORTEST_COPY:
                     self._lengths.add(length)
                     phrases.update(_phrases(words, length))
-            rows.update(phrases)
+            counts.update(phrases)
         common = max(2, len(distinct) // 5)
-        self._phrases = {phrase for phrase, count in rows.items() if count <= common}
+        self._phrases = {phrase for phrase, count in counts.items() if count <= common}
 
     def copies(self, text: str, before: str) -> bool:
         """Whether `text` quotes a row in words that `before` did not have."""

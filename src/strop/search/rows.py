@@ -9,33 +9,24 @@ from strop.data.dataset import Dataset, Example
 from strop.data.strata import spread
 from strop.engine.plan import Plan
 from strop.programs.predictor import Predictor
-from strop.runtime.encoding import digest, salvage, to_text
+from strop.runtime.encoding import to_text
 from strop.signatures.field import TARGET, Field, answer_names
 
 Demo = dict[str, Any]
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Case:
-    """One row of one of a search's sets. It is equal only to itself."""
+class SearchRow:
+    """One row of a search's data, with its `inputs`. It is equal only to itself."""
 
     dataset: Dataset
     example: Example
-    likeness: str
+    identity: str
+    """Shared by rows whose inputs are duplicates."""
 
     @property
     def inputs(self) -> dict[str, Any]:
         return self.example.inputs
-
-
-def likeness(inputs: Mapping[str, Any]) -> str:
-    """A digest shared by inputs that differ only in case and spacing."""
-    folded = {
-        name: " ".join(value.casefold().split()) if isinstance(value, str) else value
-        for name, value in inputs.items()
-        if value is not None
-    }
-    return digest(salvage(folded))
 
 
 @dataclass(frozen=True)
@@ -59,38 +50,38 @@ class Labels:
                 found[path] = sources
         return found
 
-    def demo(self, path: str, case: Case) -> Demo | None:
+    def demo(self, path: str, row: SearchRow) -> Demo | None:
         """The row as a demo for the predictor at `path`, if it has a value for every field."""
         if path not in self.columns:
             return None
         signature = self._predictors[path].signature
-        row = vars(case.dataset.expected(case.example, signature.outputs))
-        sources = {name: name for name in signature.inputs if name in row} | self.columns[path]
+        cells = vars(row.dataset.expected(row.example, signature.outputs))
+        sources = {name: name for name in signature.inputs if name in cells} | self.columns[path]
         needed = [*signature.inputs, *answer_names(signature.outputs)]
         fields, demo = {**signature.inputs, **signature.outputs}, {}
         for name, column in sources.items():
             try:
-                demo[name] = _value(fields[name], row.get(column))
+                demo[name] = _value(fields[name], cells.get(column))
             except ValueError:
                 if name in needed and fields[name].required:
                     return None
         return demo
 
-    def demos(self, path: str, cases: Iterable[Case], k: int, seed: int) -> list[Demo]:
+    def demos(self, path: str, rows: Iterable[SearchRow], k: int, seed: int) -> list[Demo]:
         """`k` of the rows as demos: at random, but spread across the labels of a closed choice."""
-        demos = [demo for case in cases if (demo := self.demo(path, case))]
+        demos = [demo for row in rows if (demo := self.demo(path, row))]
         outputs = self._predictors[path].signature.outputs if demos else {}
         choices = [name for name in answer_names(outputs) if outputs[name].choices]
         return spread(demos, label=lambda demo: _label(demo, choices), seed=seed)[:k]
 
-    def stratum(self, case: Case) -> Hashable:
+    def stratum(self, row: SearchRow) -> Hashable:
         """The row's labels, as far as they are closed choices."""
-        return _label(vars(case.example.row), self._choice_columns)
+        return _label(vars(row.example.row), self._choice_columns)
 
-    def expected(self, case: Case) -> dict[str, Any]:
+    def expected(self, row: SearchRow) -> dict[str, Any]:
         """The row's labels, by column."""
-        row = vars(case.example.row)
-        return {column: row[column] for column in self._label_columns if column in row}
+        cells = vars(row.example.row)
+        return {column: cells[column] for column in self._label_columns if column in cells}
 
     @cached_property
     def _predictors(self) -> dict[str, Predictor[Any]]:

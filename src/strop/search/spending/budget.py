@@ -1,8 +1,8 @@
 """What a search has used, and how much more it may start.
 
 The `Meter` stops requests as replies arrive, so where it stops depends on their timing. A search
-must stop at the same place on every run. So it books whole batches, in the order it asked for
-them, and sizes the next batch by the books alone. The meter stays behind it as the hard limit.
+must stop at the same place on every run. So it counts whole batches, in the order it asked for
+them, and sizes the next batch by that count alone. The meter stays behind it as the hard limit.
 """
 
 import math
@@ -13,21 +13,20 @@ from contextlib import contextmanager
 
 from strop.runtime.budget import Budget
 from strop.runtime.errors import BudgetError
-from strop.runtime.usage import NO_USAGE, Usage
-from strop.search.record import Spend
+from strop.runtime.usage import NO_USAGE, Spend, Usage
 
-Kind = tuple[Hashable, Hashable]
+StepKind = tuple[Hashable, Hashable]
 """What a step is, and the family of steps whose size stands in until its own is known."""
 
 _MARGIN, _MARGIN_UNSEEN = 2, 4  # how many times its expected size a batch must have room for
 _ROUNDING = 1e-9
 
 
-class OutOfRoomError(BudgetError):
+class BudgetShareError(BudgetError):
     """The next step does not fit in the budget, or in the share of it that is open."""
 
 
-class Ledger:
+class BudgetTracker:
     """A step is one run of a program on a row, or one proposal. Sizes are shares of the budget."""
 
     def __init__(self, budget: Budget | None, default_steps: int) -> None:
@@ -35,16 +34,16 @@ class Ledger:
         self.caps: dict[str, float] = given or {"max_steps": default_steps}
         self.by_role: defaultdict[str, Spend] = defaultdict(Spend)
         self.used, self.steps = NO_USAGE, 0
-        self.promised: dict[Hashable, float] = {}
+        self.reserved: dict[Hashable, float] = {}
         """The expected sizes of steps that run in the background."""
-        self.held_back: Callable[[], float] = lambda: 0.0
+        self.set_aside: Callable[[], float] = lambda: 0.0
         self.pace = 0.0
         """Seconds a step in the quickest batch. A small one says little, as steps run at once."""
         self._history: dict[Hashable, tuple[Usage, int]] = {}
         self._shares: list[tuple[float, float]] = []
         self._began = time.monotonic()
 
-    def book(self, kind: Kind, spends: Iterable[tuple[str, Spend]]) -> None:
+    def charge(self, kind: StepKind, spends: Iterable[tuple[str, Spend]]) -> None:
         """Record one step, with what each role used in it."""
         used = NO_USAGE
         for role, spend in spends:
@@ -58,7 +57,7 @@ class Ledger:
                 total, steps = self._history.get(key, (NO_USAGE, 0))
                 self._history[key] = total + used, steps + 1
 
-    def size(self, kind: Kind) -> float | None:
+    def size(self, kind: StepKind) -> float | None:
         """What a step is expected to take, if any of its family has been seen."""
         if not (seen := self._history.get(kind[0]) or self._history.get(kind[1])):
             return None
@@ -71,22 +70,22 @@ class Ledger:
         return max(self._taken().values())
 
     @property
-    def room(self) -> float:
-        limit = 1 - self.held_back()
+    def remaining(self) -> float:
+        limit = 1 - self.set_aside()
         for start, share in self._shares:
             limit = min(limit, start + share * (limit - start))
-        return limit - self.taken - sum(self.promised.values())
+        return limit - self.taken - sum(self.reserved.values())
 
-    def batch(self, kinds: Iterable[Kind]) -> int:
+    def batch(self, kinds: Iterable[StepKind]) -> int:
         """How many of these steps to start together. Raises if there is no room for the first."""
-        room, count = self.room + _ROUNDING, 0
+        remaining, count = self.remaining + _ROUNDING, 0
         unknown: set[Hashable] = set()
-        sizes: dict[Kind, float | None] = {}
+        sizes: dict[StepKind, float | None] = {}
         for kind in kinds:
             size = sizes[kind] = sizes[kind] if kind in sizes else self.size(kind)
             if size is None and "max_steps" in self.caps:
                 size = self._part("max_steps", 1)
-            if not count and (size or 2 * _ROUNDING) > room:
+            if not count and (size or 2 * _ROUNDING) > remaining:
                 raise self._spent()
             if size is None:  # one of a family goes ahead, to show what the others will take
                 if kind[1] in unknown or (count and not unknown):
@@ -94,8 +93,8 @@ class Ledger:
                 unknown.add(kind[1])
             else:
                 margin = _MARGIN if kind[0] in self._history else _MARGIN_UNSEEN
-                room -= size * (1 if "max_steps" in self.caps else margin)
-                if count and (room < 0 or unknown):
+                remaining -= size * (1 if "max_steps" in self.caps else margin)
+                if count and (remaining < 0 or unknown):
                     break
             count += 1
         return count
@@ -109,12 +108,12 @@ class Ledger:
         finally:
             self._shares.pop()
 
-    def _spent(self) -> OutOfRoomError:
+    def _spent(self) -> BudgetShareError:
         taken = self._taken()
         name = max(taken, key=taken.__getitem__)
         cap = f"{self.caps[name]:,.10g}"
         which = f"the default of {cap} steps" if name == "max_steps" else f"{name}={cap}"
-        return OutOfRoomError(f"the budget is spent ({which})")
+        return BudgetShareError(f"the budget is spent ({which})")
 
     def _taken(self) -> dict[str, float]:
         return self._parts(self.used, self.steps, time.monotonic() - self._began)

@@ -17,12 +17,13 @@ from strop.programs.tree import UNKNOWN
 from strop.runtime.errors import BudgetError, CallError, Failure
 from strop.runtime.scope import SCOPE
 from strop.runtime.trace import Branch, Recorder, usage_of
-from strop.search.budget import Kind, Ledger
-from strop.search.cases import Case
-from strop.search.record import Spend
-from strop.search.trial import Outcome, Scale, Trial
+from strop.runtime.usage import SOLVER, Spend
+from strop.search.objective import Objective
+from strop.search.rows import SearchRow
+from strop.search.spending.budget import BudgetTracker, StepKind
+from strop.search.trial import Outcome, Trial
 
-_ATTEMPTS = 3  # at a row that the provider lets down, each with the client's own retries
+_ATTEMPTS = 3  # at a row that the provider fails, each with the client's own retries
 _OUTAGE = 20  # so many such steps in a row, and not all of one candidate, end the search
 _TRACES = 5_000
 
@@ -33,14 +34,14 @@ class OutageError(BudgetError):
 
 class Rollout(NamedTuple):
     trial: Trial
-    case: Case
+    row: SearchRow
     epoch: int = 1
 
 
-class Question:
-    """A proposal under way. `await search.answer(question)` gives its outputs."""
+class PendingCall:
+    """A proposal under way. `await search.collect(pending)` gives its outputs."""
 
-    def __init__(self, kind: Kind, role: str) -> None:
+    def __init__(self, kind: StepKind, role: str) -> None:
         self.kind, self.role = kind, role
         self.recorder = Recorder()
         self.task: asyncio.Task[Any]
@@ -49,22 +50,26 @@ class Question:
 class Runner:
     """Results take effect a whole batch at a time and in order, never as they arrive."""
 
-    def __init__(self, plan: Plan, engine: Engine, ledger: Ledger, traced: Iterable[Case]) -> None:
-        self.plan, self.engine, self.ledger = plan, engine, ledger
-        self.scales = Scale.each_of(plan.metrics)
+    def __init__(
+        self, plan: Plan, engine: Engine, tracker: BudgetTracker, traced: Iterable[SearchRow]
+    ) -> None:
+        self.plan, self.engine, self.tracker = plan, engine, tracker
+        self.objectives = [
+            Objective(name, n, metric) for n, (name, metric) in enumerate(plan.metrics.items())
+        ]
         self.after_batch: Callable[[], None] = lambda: None
-        self.unaddressed: set[str] = set()
+        self.undeclared: set[str] = set()
         """The paths at which a model was called by a predictor that is no part of the tree."""
         self.failures: dict[str, list[Failure]] = {}
         """The proposals that came to nothing, by role."""
         self._traced = set(traced)
         self._samples: dict[Rollout, TracedSample] = {}
-        self._kinds: dict[Trial, Kind] = {}
-        self._open: list[Question] = []
+        self._kinds: dict[Trial, StepKind] = {}
+        self._open: list[PendingCall] = []
         self._asked = 0
-        self._let_down: list[object] = []
+        self._failing: list[object] = []
 
-    def kind(self, trial: Trial) -> Kind:
+    def kind(self, trial: Trial) -> StepKind:
         if trial not in self._kinds:
             self._kinds[trial] = trial, tuple(model.name for model in self._models(trial))
         return self._kinds[trial]
@@ -90,41 +95,43 @@ class Runner:
             )
         return [found[run] for run in runs]
 
-    def pose(self, module: Module, inputs: Mapping[str, Any], role: str, draw: str) -> Question:
-        """Start a call of `module`. It is booked when it is answered."""
-        question = Question(((role, module.interface), role), role)
-        self.ledger.batch([question.kind])
-        self.ledger.promised[question] = self.ledger.size(question.kind) or 0.0
+    def submit(
+        self, module: Module, inputs: Mapping[str, Any], role: str, draw: str
+    ) -> PendingCall:
+        """Start a call of `module`. It is charged when it is collected."""
+        pending = PendingCall(((role, module.interface), role), role)
+        self.tracker.batch([pending.kind])
+        self.tracker.reserved[pending] = self.tracker.size(pending.kind) or 0.0
         self._asked += 1
         branch = Branch(f"{role}/{draw}/{self._asked}")
 
         async def call() -> Any:
-            SCOPE.set(replace(self.engine.scope, recorder=question.recorder, branch=branch))
+            SCOPE.set(replace(self.engine.scope, recorder=pending.recorder, branch=branch))
             try:
                 return await module.acall(**inputs)
             except CallError as error:
                 return Failure.of(error)
 
-        question.task = asyncio.create_task(call())
-        self._open.append(question)
-        return question
+        pending.task = asyncio.create_task(call())
+        self._open.append(pending)
+        return pending
 
-    async def answer(self, question: Question) -> Any | None:
+    async def collect(self, pending: PendingCall) -> Any | None:
         meter = self.engine.client.meter
-        await asyncio.wait([question.task], timeout=meter.seconds_left if meter else None)
-        if meter and not question.task.done():
+        await asyncio.wait([pending.task], timeout=meter.seconds_left if meter else None)
+        if meter and not pending.task.done():
             raise meter.exhausted("max_seconds")
-        self._book(question)
-        outputs = question.task.result()
+        self._charge(pending)
+        outputs = pending.task.result()
         if isinstance(outputs, Failure):
-            self.failures.setdefault(question.role, []).append(outputs)
-            self._watch([(question, outputs.transient)], outputs)
+            self.failures.setdefault(pending.role, []).append(outputs)
+            self._check_outage([(pending, outputs.provider_failed)], outputs)
             return None
         return outputs
 
     async def settle(self, wait: bool) -> None:
-        """Book the questions whose answers were never fetched, after waiting or cancelling."""
-        tasks = [question.task for question in self._open]
+        """Charge the calls that were never collected, after waiting or cancelling."""
+        tasks = [pending.task for pending in self._open]
         try:
             if tasks and wait:
                 meter = self.engine.client.meter
@@ -133,15 +140,15 @@ class Runner:
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
-            for question in list(self._open):
-                self._book(question)
+            for pending in list(self._open):
+                self._charge(pending)
 
-    def _book(self, question: Question) -> None:
-        if question in self._open:
-            self._open.remove(question)
-            del self.ledger.promised[question]
-            spend = Spend(*usage_of(question.recorder.events))
-            self.ledger.book(question.kind, [(question.role, spend)])
+    def _charge(self, pending: PendingCall) -> None:
+        if pending in self._open:
+            self._open.remove(pending)
+            del self.tracker.reserved[pending]
+            spend = Spend(*usage_of(pending.recorder.events))
+            self.tracker.charge(pending.kind, [(pending.role, spend)])
 
     def _models(self, trial: Trial) -> list[Model]:
         models = (each.llm or self.plan.ambient for each in trial.program.predictors().values())
@@ -153,7 +160,7 @@ class Runner:
         for trial in dict.fromkeys(run.trial for run in runs if not run.trial.outcomes):
             await prepare(self._models(trial), self.engine.client.meter)
         while runs:
-            count = self.ledger.batch(self.kind(run.trial) for run in runs)
+            count = self.tracker.batch(self.kind(run.trial) for run in runs)
             await self._batch(runs[:count], role, found)
             runs = runs[count:]
             self.after_batch()
@@ -161,16 +168,16 @@ class Runner:
     async def _batch(
         self, runs: list[Rollout], role: str | None, found: dict[Rollout, TracedSample] | None
     ) -> None:
-        jobs = [Job(trial.program, case.dataset, case.example, n) for trial, case, n in runs]
+        jobs = [Job(trial.program, row.dataset, row.example, n) for trial, row, n in runs]
         place = {id(job): run for job, run in zip(jobs, runs, strict=True)}
         done: dict[Rollout, TracedSample] = {}
 
         def keeps(run: Rollout) -> bool:
-            return found is not None or run.case in self._traced
+            return found is not None or run.row in self._traced
 
         def emit(job: Job, sample: TracedSample) -> None:
             run = place[id(job)]
-            self.unaddressed.update(
+            self.undeclared.update(
                 event.path
                 for event in sample.events
                 if event.kind == "model" and UNKNOWN in event.path.split(".")
@@ -183,51 +190,48 @@ class Runner:
             # One candidate's rows after another's, so that a server's prefix cache is of use.
             await self.engine.run(sorted(jobs, key=lambda job: place[id(job)].trial.number), emit)
         finally:
-            # What a batch that was cut short has used is booked. Its scores are not kept, since
+            # What a batch that was cut short has used is charged. Its scores are not kept, since
             # which of its rows finished is a matter of timing.
             for run in filter(done.__contains__, runs):
-                sample = done[run]
-                solver = role or "solver", Spend(sample.usage, sample.spent)
-                judge = role or "judge", Spend(sample.judge_usage, sample.judge_spent)
-                self.ledger.book(self.kind(run.trial), [solver, judge])
+                spends = [(role or own, spend) for own, spend in done[run].spend.items()]
+                self.tracker.charge(self.kind(run.trial), spends)
             if (lost := self.engine.abandoned).calls > abandoned.calls:
                 self.engine.abandoned = abandoned
-                self.ledger.by_role[role or "solver"] += Spend(lost, lost)
+                self.tracker.by_role[role or SOLVER] += Spend(lost, lost)
         if not any(sample.replayed for sample in done.values()):
             pace = (time.monotonic() - began) / len(runs)
-            self.ledger.pace = min(self.ledger.pace or pace, pace)
+            self.tracker.pace = min(self.tracker.pace or pace, pace)
 
         for run in runs:
             trial, sample = run.trial, done[run]
-            outcome = Outcome.of(sample, trial.outcomes.get(run.case))
-            for scale in self.scales:
-                scale.see(outcome)
+            outcome = Outcome.of(sample, trial.outcomes.get(run.row))
+            for objective in self.objectives:
+                objective.observe(outcome)
             if run.epoch == 1:
-                trial.spend = trial.spend if trial.outcomes else self.ledger.used
-                trial.outcomes[run.case] = outcome
+                trial.spend = trial.spend if trial.outcomes else self.tracker.used
+                trial.outcomes[run.row] = outcome
             if found is not None:
                 found[run] = sample
             if keeps(run):
                 self._samples[run] = sample
                 if len(self._samples) > _TRACES:  # one that is wanted again comes from the cache
                     del self._samples[next(iter(self._samples))]
-        failures = [done[run].failure for run in runs]
-        faults = [bool(failure and failure.transient) for failure in failures]
-        self._watch(zip((run.trial for run in runs), faults, strict=True), failures[-1])
+        steps = ((run.trial, done[run].provider_failed) for run in runs)
+        self._check_outage(steps, done[runs[-1]].failure)
 
-    def _watch(self, steps: Iterable[tuple[object, bool]], last: Failure | None) -> None:
-        for source, let_down in steps:
-            if let_down:
-                self._let_down.append(source)
+    def _check_outage(self, steps: Iterable[tuple[object, bool]], last: Failure | None) -> None:
+        for source, provider_failed in steps:
+            if provider_failed:
+                self._failing.append(source)
             else:
-                self._let_down.clear()
-        sources = set(self._let_down)
+                self._failing.clear()
+        sources = set(self._failing)
         original = any(isinstance(source, Trial) and not source.number for source in sources)
-        if len(self._let_down) >= _OUTAGE and (len(sources) > 1 or original):
-            self._let_down.clear()
+        if len(self._failing) >= _OUTAGE and (len(sources) > 1 or original):
+            self._failing.clear()
             raise OutageError(f"the provider keeps failing ({last})")
 
 
 def _wanted(run: Rollout) -> bool:
-    outcome = run.trial.outcomes.get(run.case)
-    return outcome is None or 0 < outcome.outages < _ATTEMPTS
+    outcome = run.trial.outcomes.get(run.row)
+    return outcome is None or 0 < outcome.provider_failures < _ATTEMPTS

@@ -1,0 +1,1 @@
+"""`compile`: its checks, the search, the confirmation on held-out rows, and the record."""

@@ -1,0 +1,36 @@
+"""Whether the winner beats the original, on rows that played no part in choosing it."""
+
+from collections.abc import Sequence
+
+from strop.search.record import HeldOut
+from strop.search.rows import SearchRow
+from strop.search.search import Search
+from strop.search.trial import scored_by_all
+from strop.stats.paired import PairedTest
+
+
+def held_out(search: Search, test: Sequence[SearchRow]) -> HeldOut | None:
+    """The comparison on the test rows that were answered for both, if it can be relied on."""
+    objective, pair = search.objective, (search.original, search.best)
+    rows = scored_by_all(pair, test)
+    before, after = (objective.values(trial, rows) for trial in pair)
+    identities = [row.identity for row in rows]
+    clusters = identities if len(set(identities)) < len(rows) else None
+    lost = [n for n, row in enumerate(rows) if any(t.outcomes[row].provider_failures for t in pair)]
+    whole = PairedTest(objective.statistic, before, after, clusters, lost)
+    if not (answered := whole.without_lost):
+        return None
+    # A loss stands either way: it only gives the user their own program back.
+    if answered.verdict not in (whole.verdict, "worse"):
+        search.notes.append(f"The verdict depends on {len(lost):,} rows that the provider failed.")
+        return None
+    return HeldOut(
+        rows=answered.rows,
+        before=answered.before,
+        after=answered.after,
+        difference=answered.difference.estimate,
+        ci=answered.ci,
+        verdict=answered.verdict,
+        improved=len(answered.fixed),
+        regressed=len(answered.broken),
+    )
