@@ -1,17 +1,9 @@
-"""Rows on Ray workers.
+"""Rows on Ray workers, which leave each request for a model to the driver.
 
-A worker runs the same `job.perform` as a local run, and sends each request for a model back to the
-driver. So the budget, the limits, the keys and the cache stay in one process.
-
-`driver` hands rows out, `link` is its line to one `worker`, and `errands` makes a row's requests.
-They exchange `messages` over a `channel`.
+So the budget, the limits, the keys and the cache stay in one process.
 """
 
-from strop.runtime.extras import needs_extra
-
-with needs_extra("ray", "Concurrency(backend='ray')"):
-    import ray  # noqa: F401
-
-from strop.engine.ray.driver import Cluster
+from strop.engine.ray import session  # noqa: F401 (it must be the first to import Ray)
+from strop.engine.ray.cluster import Cluster
 
 __all__ = ["Cluster"]

@@ -1,20 +1,50 @@
 """The Ray to run on: the user's own, else the one at `RAY_ADDRESS`, else one on this machine."""
 
 import asyncio
+import ipaddress
 import logging
 import os
 import socket
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
-import ray
-from ray._private import ray_constants
-
 from strop.runtime.concurrency.bridge import wake
 from strop.runtime.errors import ConfigError, Failure
+from strop.runtime.extras import needs_extra
+
+# Ray runs whatever it is sent. Despite its name, this keeps it on loopback on Linux too.
+_LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
 _connecting = threading.Lock()
+
+
+def _address() -> str:
+    return "" if (address := os.environ.get("RAY_ADDRESS", "")) == "local" else address
+
+
+@contextmanager
+def _environment(settings: dict[str, str]) -> Iterator[None]:
+    """Set variables for the block, whatever they were. Ray sets `PYTHONBREAKPOINT` by itself."""
+    before = {name: os.environ.get(name) for name in (*settings, "PYTHONBREAKPOINT")}
+    os.environ.update(settings)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+with (
+    needs_extra("ray", "Concurrency(backend='ray')"),
+    _environment({} if _address() else _LOOPBACK_ONLY),  # Ray reads it only now
+):
+    import ray
 
 
 async def count_cores() -> int:
@@ -35,23 +65,23 @@ async def count_cores() -> int:
 
     threading.Thread(target=connect, name="strop", daemon=True).start()
     if isinstance(cores := await outcome, Exception):
-        address = os.environ.get("RAY_ADDRESS")
-        failed = f"reach Ray at RAY_ADDRESS={address}" if address else "start Ray"
+        failed = f"reach Ray at RAY_ADDRESS={_address()}" if _address() else "start Ray"
         raise ConfigError(f"Cannot {failed}: {Failure.of(cores).message}") from cores
     return max(1, int(cores))
 
 
 def _initialise() -> None:
-    if (address := os.environ.get("RAY_ADDRESS", "")) not in ("", "local"):
+    if address := _address():
         head = urlsplit(address if "//" in address else f"//{address}")
         if head.port:  # Ray would go on trying a wrong address for minutes
             socket.create_connection((head.hostname, head.port), timeout=10).close()
-        ray.init(logging_level=logging.ERROR)
-        return
-    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    # Ray runs whatever it is sent. This switch, off by default on macOS, keeps it on loopback.
-    open_to_nodes, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
-    try:
-        ray.init("local", include_dashboard=False, logging_level=logging.ERROR)
-    finally:
-        ray_constants.ENABLE_RAY_CLUSTER = open_to_nodes
+        with _environment({}):
+            ray.init(logging_level=logging.ERROR)
+    elif ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback:
+        with _environment({"RAY_USAGE_STATS_ENABLED": "0", **_LOOPBACK_ONLY}):
+            ray.init("local", include_dashboard=False, logging_level=logging.ERROR)
+    else:
+        raise ConfigError(
+            "it was imported before this run, and would now be open to the network. Set "
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 before importing it, or call ray.init() yourself."
+        )

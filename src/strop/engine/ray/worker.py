@@ -1,213 +1,161 @@
 """The actor that runs rows, one for each core."""
 
 import asyncio
-import contextlib
 import itertools
 import os
 import sys
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, cast
+from collections.abc import AsyncIterator, Mapping
+from typing import Any
 
 import ray
-from msgspec.structs import replace
 
-from strop.data.dataset import Example
 from strop.engine.job import Job, perform
-from strop.engine.ray.channel import Channel
-from strop.engine.ray.messages import (
-    Answer,
-    Call,
-    Done,
-    Message,
-    Perform,
-    Queued,
-    Setup,
-    Stop,
-    Withdraw,
-)
+from strop.engine.ray.pickling import Serializer
 from strop.log.writer import salvaged
 from strop.models.client import Client, Watcher
 from strop.models.protocol import Model, Reply, Request
-from strop.runtime.errors import ConfigError, DataError, Failure
+from strop.runtime.errors import ConfigError, Failure
 from strop.runtime.scope import Scope, current
-from strop.runtime.score import Score
-from strop.runtime.trace import Recorder, Trace
-from strop.scoring.metric import Metric
+from strop.runtime.trace import Recorder
 from strop.signatures.field import Field
-from strop.signatures.record import Prediction, Row
+from strop.signatures.record import Row
 
-HEARTBEAT = 0.1
-"""Seconds after which a worker that has rows reports, even with nothing to say."""
+_IDLE_SECONDS = 0.02
 
 
 class Worker:
-    """The driver keeps one `deliver` and one `collect` under way, so each way is in order."""
+    """Rows, calls and programs go by the numbers that they are given here or by the driver."""
 
-    def __init__(self, path: list[str], node: str, folder: Path) -> None:
+    def __init__(self, path: list[str], node: str, folder: str) -> None:
         sys.path += [entry for entry in path if entry not in sys.path]
         if node == ray.get_runtime_context().get_node_id():
             os.chdir(folder)
-        self.channel = Channel(self._instead)
-        self.setup = Setup({}, None, None, None)
-        self.calls: dict[int, _Pending] = {}
-        self.call_numbers = itertools.count()
-        self._rows: dict[int, asyncio.Task[None]] = {}
-        self._cpu = 0.0
+        self._serializer = Serializer(on_driver=False)
+        self._programs: dict[int, Any] = {}
+        self._rows: dict[int, tuple[_DriverClient, asyncio.Task[None]]] = {}
+        self._resumed: asyncio.Queue[int] = asyncio.Queue()
 
-    async def deliver(self, batch: bytes) -> str | None:
-        """Take in messages, or say why they cannot be read."""
+    async def set_up(self, settings: bytes) -> None:
+        self._metrics, self._llm, self._ambient, self._timeout = self._serializer.loads(settings)
+
+    async def load(self, key: int, program: bytes) -> None:
+        self._programs[key] = self._serializer.loads(program)
+
+    async def run(self, row: int, key: int, job: bytes, queued: int) -> AsyncIterator[bytes]:
+        """Yield each ("call", ...) and ("cancel", ...) that the row needs, then ("done", ...)."""
+        fields = self._serializer.loads(job) | {"program": self._programs[key]}
+        client = _DriverClient(self._llm, self._serializer, queued)
+        task = asyncio.create_task(self._perform(_WorkerJob(**fields), client))
+        task.add_done_callback(lambda _: client.outbox.put_nowait(b""))
+        self._rows[row] = client, task
+        self._resumed.put_nowait(row)
         try:
-            messages = self.channel.unpack(batch)
-        except Exception as error:
-            return Failure.of(error).message
-        if not self._rows:
-            self._cpu = time.process_time()  # loading a program is no row's work
-        for message in messages:
-            self._handle(message)
-        return None
+            while item := await client.outbox.get():
+                yield item
+            await task
+        finally:
+            del self._rows[row]
+            task.cancel()
 
-    async def collect(self) -> tuple[bytes, float]:
-        """The next messages, and the seconds of CPU used since the last."""
-        while not self.channel.posted.is_set():
-            busy = bool(self._rows)
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(HEARTBEAT):
-                    await self.channel.posted.wait()
-            if busy:
-                break
-        before, self._cpu = self._cpu, time.process_time()
-        return self.channel.pack(), self._cpu - before
+    async def answer(self, row: int, call: int, outcome: bytes) -> None:
+        self._resumed.put_nowait(row)
+        answer = row in self._rows and self._rows[row][0].answers.get(call)
+        if answer and not answer.done():
+            answer.set_result(outcome)
 
-    def _handle(self, message: Message) -> None:
-        match message:
-            case Answer(call, value, error) if call in self.calls:
-                if not (answered := self.calls[call].answered).done():
-                    answered.set_result((value, error))
-            case Perform(row):
-                self._rows[row] = asyncio.create_task(self._perform(message))
-            case Queued(call, change) if call in self.calls:
-                self.calls[call].queue(change)
-            case Stop(row) if row in self._rows:
-                # Not at once: a task that is cancelled before its first step reports nothing.
-                asyncio.get_running_loop().call_soon(self._rows[row].cancel)
-            case Setup():
-                self.setup = message
+    async def note_queued(self, row: int, change: int) -> None:
+        if row in self._rows:
+            self._rows[row][0].note_queued(change)
 
-    async def _perform(self, order: Perform) -> None:
-        setup, line = self.setup, _Line(self, order.row)
-        dataset: Any = line
-        job = Job(order.program, dataset, order.example, order.epoch, order.earlier, order.redo)
-        metrics: Mapping[str, Metric] = setup.metrics
-        if not order.program.interface.outputs:
-            metrics = {name: cast(Metric, _Labelled(m, line)) for name, m in metrics.items()}
+    async def stop(self, row: int) -> None:
+        if row in self._rows:  # not at once: a task cancelled before its first step sends nothing
+            asyncio.get_running_loop().call_soon(self._rows[row][1].cancel)
+
+    async def idle_rows(self) -> set[int]:
+        """Wait until rows that have started or resumed use no CPU, as when they wait on a tool."""
+        rows = {await self._resumed.get()}
+        while True:
+            rows.update(self._resumed.get_nowait() for _ in range(self._resumed.qsize()))
+            before = time.process_time()
+            await asyncio.sleep(_IDLE_SECONDS)
+            if time.process_time() - before < _IDLE_SECONDS / 10:
+                return rows
+
+    async def _perform(self, job: Job, client: "_DriverClient") -> None:
         sample, failed = job.blank(), None
         try:
-            scope = Scope(llm=setup.ambient, client=line)
-            await perform(job, sample, metrics, scope, setup.row_timeout)
+            scope = Scope(llm=self._ambient, client=client)
+            await perform(job, sample, self._metrics, scope, self._timeout)
+        except asyncio.CancelledError:
+            pass  # the driver stopped it, and keeps what is done so far
         except Exception as error:
             failed = error
-        finally:
-            del self._rows[order.row]
-            sample.data = {}  # the driver has it
-            self.channel.post(Done(order.row, sample, line.heard, failed))
-
-    def _instead(self, message: Message, error: Exception) -> Message | None:
-        if isinstance(message, Done):  # as much as a log would have kept
-            failed = message.error and ConfigError(Failure.of(message.error).message)
-            return replace(message, sample=salvaged(message.sample), error=failed)
-        assert isinstance(message, Call)
-        problem = f"A Ray worker cannot send a request to the driver: {error}."
-        fix = "Give the model to the program or the run, rather than making it on the worker."
-        self._handle(Answer(message.call, error=ConfigError(f"{problem} {fix}")))
-        return None
+        sample.data = {}  # the driver has it
+        try:
+            client.send("done", sample, client.answered, failed)
+        except Exception:  # then as much as a log would have kept
+            failed = failed and ConfigError(Failure.of(failed).message)
+            client.send("done", salvaged(sample), client.answered, failed)
 
 
-@dataclass(slots=True)
-class _Pending:
-    """A call that the driver has yet to answer."""
+class _WorkerJob(Job, frozen=True):
+    """It has no dataset, since that may be backed by a file of the driver's."""
 
-    answered: asyncio.Future[Any]
-    recorder: Recorder | None
-    queued: int = 0
-
-    def queue(self, change: int) -> None:
-        self.queued += change
-        if self.recorder:
-            self.recorder.queued += change
+    async def expected(self, fields: Mapping[str, Field]) -> Row:
+        return await current().client.ask("expected", fields) if fields else self.example.row
 
 
-class _Line(Client):
-    """One row's way to the driver. To `perform` it is both the client and the dataset."""
+class _DriverClient(Client):
+    """The client of one row, which has the driver make its calls."""
 
-    def __init__(self, worker: Worker, row: int) -> None:
-        super().__init__(worker.setup.llm)
-        self.worker, self.row = worker, row
-        self.heard: list[int] = []
-        self._fields: Mapping[str, Field] = {}
-        self._labelled: Row | None = None
+    def __init__(self, llm: Model | None, serializer: Serializer, queued: int) -> None:
+        super().__init__(llm)
+        self.outbox: asyncio.Queue[bytes] = asyncio.Queue()
+        self.answers: dict[int, asyncio.Future[bytes]] = {}
+        self.answered: list[int] = []
+        self._serializer, self._numbers = serializer, itertools.count()
+        self._queued, self._recorder = queued, Recorder()
 
     async def fetch(
         self, model: Model, request: Request, recorder: Recorder, watcher: Watcher | None = None
     ) -> tuple[Reply, bool]:
-        fetched: tuple[Reply, bool] = await self.ask("fetch", model, request, recorder=recorder)
+        if recorder is not self._recorder:
+            self._recorder.queued -= self._queued
+            recorder.queued += self._queued
+            self._recorder = recorder
+        reply, replayed = await self.ask("fetch", model, request)
         if watcher:
             watcher(None)
-            watcher(fetched[0].message.content)
-        return fetched
+            watcher(reply.message.content)
+        return reply, replayed
 
-    async def ask(self, what: Any, *arguments: Any, recorder: Recorder | None = None) -> Any:
-        worker, answered = self.worker, asyncio.get_running_loop().create_future()
-        call = next(worker.call_numbers)
-        worker.calls[call] = pending = _Pending(answered, recorder)
-        worker.channel.post(Call(self.row, call, what, arguments))
+    async def ask(self, method: str, *arguments: Any) -> Any:
+        """Have the driver call a method of the row's `RowCalls`."""
         try:
-            value, error = await answered
+            self.send("call", call := next(self._numbers), method, arguments)
+        except Exception as problem:
+            raise ConfigError(
+                f"A Ray worker cannot send a request to the driver: {problem}. Give the model to "
+                "the program or the run, rather than making it on the worker."
+            ) from problem
+        self.answers[call] = asyncio.get_running_loop().create_future()
+        try:
+            value, error = self._serializer.loads(await self.answers[call])
         except asyncio.CancelledError:
-            worker.channel.post(Withdraw(self.row, call))
+            self.send("cancel", call)
             raise
         finally:
-            del worker.calls[call]
-            pending.queue(-pending.queued)
+            del self.answers[call]
         if error:
             raise error
-        self.heard.append(call)
+        self.answered.append(call)
         return value
 
-    def expected(self, example: Example, fields: Mapping[str, Field]) -> Row:
-        """Only the driver can convert labels, and this cannot wait for it, so `labelled` does."""
-        self._fields = fields
-        return example.row
+    def send(self, *item: Any) -> None:
+        self.outbox.put_nowait(self._serializer.dumps(item))
 
-    async def labelled(self, row: Row) -> Row:
-        if self._fields:
-            recorder = current().recorder or Recorder()
-            try:
-                with recorder.queueing():
-                    self._labelled = await self.ask("expected", self._fields)
-            except DataError as error:
-                recorder.stop = error  # it is no fault of the metric's
-                raise
-            self._fields = {}
-        return self._labelled or row
-
-
-@dataclass(slots=True)
-class _Labelled:
-    """A metric that waits for its row's labels."""
-
-    metric: Metric
-    line: _Line
-
-    @property
-    def sees_trace(self) -> bool:
-        return self.metric.sees_trace
-
-    @property
-    def runs_user_code(self) -> bool:
-        return self.metric.runs_user_code
-
-    async def score(self, prediction: Prediction | None, row: Row, trace: Trace | None) -> Score:
-        return await self.metric.score(prediction, await self.line.labelled(row), trace)
+    def note_queued(self, change: int) -> None:
+        """`row_timeout` leaves out the time that the row's requests wait for a slot."""
+        self._queued += change
+        self._recorder.queued += change
