@@ -22,6 +22,7 @@ from strop.models.embeddings.embedder import Embedder
 from strop.runtime.scope import defaults
 
 RAY = strop.Concurrency(backend="ray")
+ONE_WORKER = strop.Concurrency(backend="ray", max_active=1)
 ECHO = strop.module("word -> answer")
 MATCH = strop.detect_exact()
 DRIVER = os.getpid()
@@ -76,6 +77,14 @@ def test_an_address_where_nothing_listens_is_an_error(monkeypatch):  # before an
             strop.evaluate(ECHO, words(1), MATCH, llm=strop.scripted(echo), concurrency=RAY)
 
 
+def test_a_ray_that_would_be_open_to_the_network_is_not_started(monkeypatch):  # also before
+    monkeypatch.delenv("RAY_ADDRESS")
+    monkeypatch.setattr(ray.util, "get_node_ip_address", lambda: "192.0.2.1")
+    with pytest.raises(strop.ConfigError, match="open to the network.*call ray.init"):
+        strop.evaluate(ECHO, words(1), MATCH, llm=strop.scripted(echo), concurrency=RAY)
+    assert not ray.is_initialized()
+
+
 class Size(enum.Enum):
     SMALL = 1
     LARGE = 2
@@ -87,6 +96,9 @@ class Word(pydantic.BaseModel):
 
 class Measure(pydantic.BaseModel):
     size: Size
+
+    def doubled(self):
+        return 2 * self.size.value
 
 
 class Measured(strop.Module):
@@ -139,17 +151,18 @@ def test_scores_order_traces_and_log_equal_a_local_runs(tmp_path):
 
     llm = strop.scripted(answer)
     task = strop.Task(Measured(), path, metrics, llm=llm, epochs=2)
-    local = task.eval()
+    local, method = task.eval(), Measure.doubled
     defaults.listeners = (Listener(),)
     spread = task.eval(concurrency=RAY)
     defaults.listeners = ()
     assert logged(spread) == logged(local)
     assert (spread.mean_score, spread.n_run_errors) == (30 / 64, 8)
     assert spread.spent == local.spent
+    assert Measure.doubled is method  # a class that came back by value would be overwritten
     assert heard["closed"] == heard["module"] + heard["model"] > heard["model"] > spread.usage.calls
 
     calls = len(llm.requests)
-    assert task.score(metrics["typed"], concurrency=RAY).scores == local.scores
+    assert task.score(metrics["typed"], concurrency=ONE_WORKER).scores == local.scores
     assert len(llm.requests) == calls
 
 
@@ -246,7 +259,7 @@ def test_an_error_that_stops_the_run_is_raised_with_the_finished_rows():
         def forward(self, word: str):
             return {"answer": ECHO(word=word).answer, "lock": threading.Lock()}
 
-    limits, metric = strop.Concurrency(backend="ray", max_active=1), lambda p, e: p.answer == e.word
+    limits, metric = ONE_WORKER, lambda p, e: p.answer == e.word
     with pytest.raises(strop.AccessError, match="bad key") as stopped:
         strop.evaluate(
             Unsendable(), words(*range(4)), metric, llm=strop.scripted(answer), concurrency=limits
@@ -261,9 +274,10 @@ def test_a_label_that_does_not_fit_the_answers_type_stops_the_run():
         def forward(self, word: str):
             return self.count(word=word)
 
-    limits = strop.Concurrency(backend="ray", max_active=1)
     with pytest.raises(strop.DataError, match="row 2.*is an integer"):
-        strop.evaluate(Count(), words(1, 1.5), MATCH, llm=strop.scripted("1"), concurrency=limits)
+        strop.evaluate(
+            Count(), words(1, 1.5), MATCH, llm=strop.scripted("1"), concurrency=ONE_WORKER
+        )
 
 
 def test_ctrl_c_keeps_the_answers_that_are_paid_for(tmp_path):
@@ -307,5 +321,5 @@ def test_what_cannot_be_pickled_is_refused_before_any_call():
         strop.evaluate(ECHO, words(1), lambda p, e: bool(lock), llm=llm, concurrency=RAY)
     program = strop.module_fn("word -> answer", lambda word: lock and ECHO(word=word))
     with pytest.raises(strop.ConfigError, match="The program.* cannot be sent.*_thread.lock"):
-        strop.evaluate(program, words(1, 2, 3), MATCH, llm=llm, concurrency=RAY)
+        strop.evaluate(program, words(1, 2, 3), MATCH, llm=llm, concurrency=ONE_WORKER)
     assert llm.requests == []

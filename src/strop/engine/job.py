@@ -14,6 +14,7 @@ from strop.runtime.errors import ConfigError, Failure, TimedOutError
 from strop.runtime.scope import SCOPE, Scope
 from strop.runtime.trace import Branch, Recorder, Trace, usage_of
 from strop.scoring.metric import Metric
+from strop.signatures.field import Field
 from strop.signatures.record import (
     Prediction,
     Row,
@@ -50,6 +51,10 @@ class Job(msgspec.Struct, frozen=True):
             sample.spent, sample.judge_spent = earlier.spent, earlier.judge_spent
         return sample
 
+    async def expected(self, fields: Mapping[str, Field]) -> Row:
+        """The row, with its labels as the types of `fields`. A Ray worker asks the driver."""
+        return self.dataset.expected(self.example, fields)
+
 
 async def perform(
     job: Job,
@@ -71,7 +76,7 @@ async def perform(
         return
     row = job.example.row
     if prediction is not None and not job.program.interface.outputs:
-        row = job.dataset.expected(job.example, fields_of(prediction))
+        row = await job.expected(fields_of(prediction))
     recorder = _enter(scope, f"{draws}/judge")[0]
     try:
         marks = {}

@@ -2,16 +2,24 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 
 @contextmanager
-def environment_defaults(**values: str) -> Iterator[None]:
-    """Within the block, set those of the variables that the user has not set."""
-    added = {name: value for name, value in values.items() if name not in os.environ}
-    os.environ.update(added)
+def environment(*also_restore: str, **values: str) -> Iterator[None]:
+    """Within the block, set the variables. Then restore them, and any that the library sets."""
+    before = {name: os.environ.get(name) for name in (*values, *also_restore)}
+    os.environ.update(values)
     try:
         yield
     finally:
-        for name in added:
-            os.environ.pop(name, None)
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+def environment_defaults(**values: str) -> AbstractContextManager[None]:
+    """Within the block, set those of the variables that the user has not set."""
+    return environment(**{name: os.environ.get(name, value) for name, value in values.items()})

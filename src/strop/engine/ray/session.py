@@ -6,12 +6,11 @@ import logging
 import os
 import socket
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
 from strop.runtime.concurrency.bridge import wake
+from strop.runtime.environment import environment
 from strop.runtime.errors import ConfigError, Failure
 from strop.runtime.extras import needs_extra
 
@@ -25,24 +24,9 @@ def _address() -> str:
     return "" if (address := os.environ.get("RAY_ADDRESS", "")) == "local" else address
 
 
-@contextmanager
-def _environment(settings: dict[str, str]) -> Iterator[None]:
-    """Set variables for the block, whatever they were. Ray sets `PYTHONBREAKPOINT` by itself."""
-    before = {name: os.environ.get(name) for name in (*settings, "PYTHONBREAKPOINT")}
-    os.environ.update(settings)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
-
-
 with (
     needs_extra("ray", "Concurrency(backend='ray')"),
-    _environment({} if _address() else _LOOPBACK_ONLY),  # Ray reads it only now
+    environment(**{} if _address() else _LOOPBACK_ONLY),  # Ray reads it only now
 ):
     import ray
 
@@ -75,10 +59,10 @@ def _initialise() -> None:
         head = urlsplit(address if "//" in address else f"//{address}")
         if head.port:  # Ray would go on trying a wrong address for minutes
             socket.create_connection((head.hostname, head.port), timeout=10).close()
-        with _environment({}):
+        with environment("PYTHONBREAKPOINT"):  # which Ray sets
             ray.init(logging_level=logging.ERROR)
     elif ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback:
-        with _environment({"RAY_USAGE_STATS_ENABLED": "0", **_LOOPBACK_ONLY}):
+        with environment("PYTHONBREAKPOINT", RAY_USAGE_STATS_ENABLED="0", **_LOOPBACK_ONLY):
             ray.init("local", include_dashboard=False, logging_level=logging.ERROR)
     else:
         raise ConfigError(

@@ -16,7 +16,7 @@ from strop.log.writer import salvaged
 from strop.models.client import Client, Watcher
 from strop.models.protocol import Model, Reply, Request
 from strop.runtime.errors import ConfigError, Failure
-from strop.runtime.scope import Scope, current
+from strop.runtime.scope import SCOPE, Scope, current
 from strop.runtime.trace import Recorder
 from strop.signatures.field import Field
 from strop.signatures.record import Row
@@ -84,8 +84,8 @@ class Worker:
 
     async def _perform(self, job: Job, client: "_DriverClient") -> None:
         sample, failed = job.blank(), None
+        SCOPE.set(scope := Scope(llm=self._ambient, client=client))
         try:
-            scope = Scope(llm=self._ambient, client=client)
             await perform(job, sample, self._metrics, scope, self._timeout)
         except asyncio.CancelledError:
             pass  # the driver stopped it, and keeps what is done so far
