@@ -80,16 +80,16 @@ def main() -> None:
 
     print("| Rows, with one model call each | Driver's CPU a row | Most rows a second |")
     print("|---|---|---|")
-    alone = (heavy_cpu - fixed_cpu) / rows
+    heavy_row = (heavy_cpu - fixed_cpu) / rows
     for name, cpu in {
         "Local, quick metric": local_cpu / many,
-        "Ray, quick metric (rows travel in batches)": (quick_cpu - fixed_cpu) / many,
-        f"Ray, {options.ms:g} ms metric (rows travel alone)": alone,
+        "Ray, quick metric": (quick_cpu - fixed_cpu) / many,
+        f"Ray, {options.ms:g} ms metric": heavy_row,
     }.items():
         print(f"| {name} | {cpu * 1000:.2f} ms | {1 / cpu:,.0f} |")
     print(
         f"\nWith {options.ms:g} ms of CPU a row, one core of the driver feeds about "
-        f"{options.ms / 1000 / alone:,.0f} workers; with 1 s, about {1 / alone:,.0f}. "
+        f"{options.ms / 1000 / heavy_row:,.0f} workers; with 1 s, about {1 / heavy_row:,.0f}. "
         f"{many:,} quick rows took {quick_local:.1f} s locally and {quick_spread:.1f} s on Ray."
     )
 

@@ -32,7 +32,9 @@ _SHARED_ATTEMPTS = 2  # then a row has a worker to itself, so only one that kill
 _STOP_SECONDS = 0.4  # that a stopped row gets to say how far it got
 
 # Ray's default of 1,000 calls at once would let waiting rows shut out their own answers.
-_Actor: Any = ray.remote(num_cpus=1, max_concurrency=100_000, enable_task_events=False)(Worker)
+_Actor: Any = ray.remote(Worker).options(
+    num_cpus=1, max_concurrency=100_000, enable_task_events=False
+)
 
 _Outcome = tuple[TracedSample, list[int], Exception | None]
 

@@ -61,7 +61,7 @@ def _initialise() -> None:
             socket.create_connection((head.hostname, head.port), timeout=10).close()
         with environment("PYTHONBREAKPOINT"):  # which Ray sets
             ray.init(logging_level=logging.ERROR)
-    elif ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback:
+    elif ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback:  # type: ignore[no-untyped-call]
         with environment("PYTHONBREAKPOINT", RAY_USAGE_STATS_ENABLED="0", **_LOOPBACK_ONLY):
             ray.init("local", include_dashboard=False, logging_level=logging.ERROR)
     else:

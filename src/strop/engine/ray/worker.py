@@ -93,10 +93,10 @@ class Worker:
             failed = error
         sample.data = {}  # the driver has it
         try:
-            client.send("done", sample, client.answered, failed)
+            client.post("done", sample, client.answered, failed)
         except Exception:  # then as much as a log would have kept
             failed = failed and ConfigError(Failure.of(failed).message)
-            client.send("done", salvaged(sample), client.answered, failed)
+            client.post("done", salvaged(sample), client.answered, failed)
 
 
 class _WorkerJob(Job, frozen=True):
@@ -133,7 +133,7 @@ class _DriverClient(Client):
     async def ask(self, method: str, *arguments: Any) -> Any:
         """Have the driver call a method of the row's `RowCalls`."""
         try:
-            self.send("call", call := next(self._numbers), method, arguments)
+            self.post("call", call := next(self._numbers), method, arguments)
         except Exception as problem:
             raise ConfigError(
                 f"A Ray worker cannot send a request to the driver: {problem}. Give the model to "
@@ -143,7 +143,7 @@ class _DriverClient(Client):
         try:
             value, error = self._serializer.loads(await self.answers[call])
         except asyncio.CancelledError:
-            self.send("cancel", call)
+            self.post("cancel", call)
             raise
         finally:
             del self.answers[call]
@@ -152,7 +152,7 @@ class _DriverClient(Client):
         self.answered.append(call)
         return value
 
-    def send(self, *item: Any) -> None:
+    def post(self, *item: Any) -> None:
         self.outbox.put_nowait(self._serializer.dumps(item))
 
     def note_queued(self, change: int) -> None:
