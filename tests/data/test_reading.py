@@ -283,3 +283,13 @@ def test_any_text_gives_rows_or_a_data_error(text, name):
         assert name in str(error)
     else:
         assert len(list(table)) == len(table)
+
+
+def test_a_long_cell_is_read_whatever_the_processs_csv_limit_which_is_left_alone():
+    Path("long.csv").write_text(f'text,target\n"{"x" * 200_000}",a\n')
+    usual = csv.field_size_limit(100)
+    try:
+        assert len(read_data("long.csv")[0]["text"]) == 200_000
+        assert csv.field_size_limit() == 100
+    finally:
+        csv.field_size_limit(usual)

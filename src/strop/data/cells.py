@@ -15,6 +15,7 @@ from typing import Any, get_args
 
 from strop.data import numerals
 from strop.data.columns import fold
+from strop.data.readers.rows import FormulaError
 from strop.data.table import Table
 from strop.runtime.encoding import to_text
 from strop.runtime.messages import Attachment
@@ -26,12 +27,6 @@ _FORMULA_ERROR = re.compile(r"#[A-Z/0]+[!?]")
 _NEARLY_A_NUMBER = re.compile(r"[-−(]?[$€£¥₹]? ?[-−]?\d[\d.,'’\s]*+(?:/\d+|[-)]|[^\s\d]{1,12})?")
 _TRUE = ("true", "t", "yes", "y", "1", "1.0", "wahr", "vrai", "verdadero", "vero", "waar")
 _FALSE = ("false", "f", "no", "n", "0", "0.0", "falsch", "faux", "falso", "onwaar")
-
-
-class FormulaError(str):
-    """What a workbook shows where a formula failed."""
-
-    __slots__ = ()
 
 
 class UnclearCellError(ValueError):

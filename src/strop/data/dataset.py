@@ -12,7 +12,8 @@ import msgspec
 from strop.data.cells import Converter, UnclearCellError, as_text
 from strop.data.columns import fold, match, missing, rename
 from strop.data.readers.grid import Header
-from strop.data.readers.records import SourceRow, Spool, error_at, is_blank
+from strop.data.readers.rows import SourceRow, error_at, is_blank
+from strop.data.spool import Spool
 from strop.data.table import load
 from strop.runtime.encoding import digest, salvage
 from strop.runtime.errors import DataError, InputError
@@ -119,8 +120,10 @@ class Dataset:
 
     def __iter__(self) -> Iterator[Example]:
         names = tuple(converter.column for converter in self._inputs)
-        for index, (record, key) in enumerate(zip(self._table.records(), self._keys, strict=True)):
-            row_id, inputs, row = self._convert(record)
+        for index, (source_row, key) in enumerate(
+            zip(self._table.source_rows(), self._keys, strict=True)
+        ):
+            row_id, inputs, row = self._convert(source_row)
             row_id = index + 1 if row_id is None else row_id
             yield Example(index, row_id, key, inputs, row_with_inputs(row, names))
 
@@ -138,8 +141,8 @@ class Dataset:
                 if (value := converter.label(cell)) is not cell:
                     changed[converter.column] = value
             except UnclearCellError as error:
-                record = next(itertools.islice(self._table.records(), example.index, None))
-                raise self._error(record, f"{converter.column} {error}") from None
+                source_row = next(itertools.islice(self._table.source_rows(), example.index, None))
+                raise self._error(source_row, f"{converter.column} {error}") from None
         if not changed:
             return example.row
         return row_with_inputs(row | changed, tuple(given.column for given in self._inputs))
@@ -183,15 +186,15 @@ class Dataset:
         ids: set[str] = set()
         files = [converter.column for converter in self._inputs if converter.names_files]
         batch: list[Any] = []
-        for record in self._table.records():
-            row_id, inputs, row = self._convert(record)
+        for source_row in self._table.source_rows():
+            row_id, inputs, row = self._convert(source_row)
             try:
                 inputs_key = _inputs_key(self._signature, inputs)
             except InputError as error:
-                raise self._error(record, str(error).removeprefix("Bad input. ")) from None
+                raise self._error(source_row, str(error).removeprefix("Bad input. ")) from None
             if row_id is not None:
                 if str(row_id) in ids:
-                    raise self._repeated_id(record, row_id)
+                    raise self._repeated_id(source_row, row_id)
                 ids.add(str(row_id))
             number = int(inputs_key, 16)  # half the memory of the text
             occurrences[number] = occurrence = occurrences.get(number, 0) + 1
@@ -204,14 +207,14 @@ class Dataset:
         self.fingerprint = _digest([self.fingerprint, batch])
 
     def _convert(
-        self, record: SourceRow
+        self, source_row: SourceRow
     ) -> tuple[int | str | None, dict[str, Any], dict[str, Any]]:
-        """A record's id, inputs and whole row."""
-        cells, layout = record[2], self._table.layout
+        """A row's id, inputs and whole row."""
+        cells, layout = source_row[2], self._table.layout
         row = {name: cells.get(key) for name, key in layout.items()}
         row_id = None
         if self.has_ids:
-            row[ID] = row_id = self._id(record)
+            row[ID] = row_id = self._id(source_row)
         inputs = {}
         try:
             for converter in self._inputs:
@@ -230,29 +233,29 @@ class Dataset:
                 if value is None and column in self._targets and not _optional(field):
                     raise _empty(cell, "output")
         except UnclearCellError as error:
-            raise self._error(record, f"{column} {error}") from None
+            raise self._error(source_row, f"{column} {error}") from None
         return row_id, inputs, row
 
-    def _id(self, record: SourceRow) -> int | str:
-        cell: Any = record[2].get(self._table.layout[ID])
+    def _id(self, source_row: SourceRow) -> int | str:
+        cell: Any = source_row[2].get(self._table.layout[ID])
         if is_blank(cell):
-            raise self._error(record, "id is empty. Give every row one, or drop the column.")
+            raise self._error(source_row, "id is empty. Give every row one, or drop the column.")
         if self._integer_ids:
             return int(cell.partition(".")[0])
         if type(cell) is int or (type(cell) is float and cell.is_integer()):
             return int(cell)
         return str(as_text(cell)).strip()
 
-    def _repeated_id(self, record: SourceRow, row_id: int | str) -> DataError:
-        row, line, _ = next(r for r in self._table.records() if str(self._id(r)) == str(row_id))
+    def _repeated_id(self, source_row: SourceRow, row_id: int | str) -> DataError:
+        row, line, _ = next(r for r in self._table.source_rows() if str(self._id(r)) == str(row_id))
         return self._error(
-            record,
+            source_row,
             f"duplicate id {row_id!r:.80}, first in {f'row {row}' if row else f'line {line}'}. "
             "Give each row its own, or rename the column: columns={'id': 'group'}.",
         )
 
-    def _error(self, record: SourceRow, problem: str) -> DataError:
-        return error_at(self.name, record[0], record[1], problem)
+    def _error(self, source_row: SourceRow, problem: str) -> DataError:
+        return error_at(self.name, source_row[0], source_row[1], problem)
 
 
 def _optional(field: Field) -> bool:

@@ -6,14 +6,13 @@ from collections.abc import Sequence
 from types import EllipsisType
 from typing import Any
 
-from strop.data.cells import as_text
 from strop.data.columns import find, fold, missing
 from strop.data.dataset import ID
 from strop.data.strata import stratify
 from strop.data.table import Table, read_data
-from strop.runtime.encoding import digest, salvage
 from strop.runtime.errors import DataError
 from strop.signatures.field import TARGET
+from strop.signatures.identity import row_identity
 
 _ROW_NUMBERS = (ID, "column_1", "unnamed:_0")  # the last two are an index that pandas saved
 
@@ -48,10 +47,10 @@ def split(
     else:
         same = [_column(table, name) for name in ([group] if isinstance(group, str) else group)]
 
-    labels, groups = [], []
+    labels, groups = [], []  # as numbers, which take half the memory of the text
     for position, row in enumerate(table):
-        labels.append(_likeness([row[label]]) if label else 0)
-        groups.append(_likeness([row[name] for name in same]) if same else position)
+        labels.append(int(row_identity(row, [label]), 16) if label else 0)
+        groups.append(int(row_identity(row, same), 16) if same else position)
     parts = stratify(
         range(len(table)), shares, label=labels.__getitem__, group=groups.__getitem__, seed=seed
     )
@@ -80,10 +79,3 @@ def _shares(table: Table, sizes: list[float]) -> list[float]:
         limit = f"the {whole:,} rows there are" if counts else "1"
         raise DataError(f"The sizes {sizes} add up to more than {limit}.")
     return [*sizes, whole - sum(sizes)]
-
-
-def _likeness(cells: list[Any]) -> int:
-    """A number shared by cells that differ only in case, spacing or the file they came from."""
-    texts = ("" if cell is None else as_text(cell) for cell in cells)
-    plain = [" ".join(t.casefold().split()) if isinstance(t, str) else t for t in texts]
-    return int(digest(salvage(plain)), 16)

@@ -12,7 +12,8 @@ from typing import Any, Literal, TextIO, overload
 from strop.data.columns import rename, repeated
 from strop.data.readers import delimited, json_rows, objects
 from strop.data.readers.grid import Header
-from strop.data.readers.records import MAX_COLUMNS, SourceRow, Spool, error_at
+from strop.data.readers.rows import MAX_COLUMNS, SourceRow, error_at
+from strop.data.spool import Spool
 from strop.runtime.errors import DataError, suggest
 
 _DELIMITED = (".csv", ".tsv", ".tab", ".txt")
@@ -32,7 +33,7 @@ class Table:
 
     name: str
     layout: Mapping[str, str]
-    """Each column's name, and the key that the records have for it."""
+    """Each column's name, and the key that the source's rows have for it."""
     whole: Iterable[SourceRow]
     """Every row of the source, also when this table is a part of it."""
     chosen: bytes
@@ -46,7 +47,7 @@ class Table:
     def columns(self) -> tuple[str, ...]:
         return tuple(self.layout)
 
-    def records(self) -> Iterator[SourceRow]:
+    def source_rows(self) -> Iterator[SourceRow]:
         return itertools.compress(self.whole, self.chosen)
 
     def whole_column(self, name: str) -> Iterator[Any]:
@@ -65,11 +66,11 @@ class Table:
             tables.append(replace(self, chosen=bytes(chosen)))
         return tables
 
-    def _row(self, record: SourceRow) -> dict[str, Any]:
-        return {name: record[2].get(key) for name, key in self.layout.items()}
+    def _row(self, source_row: SourceRow) -> dict[str, Any]:
+        return {name: source_row[2].get(key) for name, key in self.layout.items()}
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        return map(self._row, self.records())
+        return map(self._row, self.source_rows())
 
     def __len__(self) -> int:
         return self.chosen.count(1)
@@ -80,7 +81,7 @@ class Table:
     def __getitem__(self, at: slice) -> "Table": ...
     def __getitem__(self, at: int | slice) -> "dict[str, Any] | Table":
         if not isinstance(at, slice):
-            return self._row(next(itertools.islice(self.records(), range(len(self))[at], None)))
+            return self._row(next(itertools.islice(self.source_rows(), range(len(self))[at], None)))
         if (at.step or 1) < 0:
             raise DataError("A table keeps its order. Reverse list(table) instead.")
         return self.parts([range(len(self))[at]])[0]
@@ -166,18 +167,18 @@ def _existing(name: str) -> Path:
     return path
 
 
-def _table(name: str, records: Iterable[SourceRow], path: Path | None = None) -> Table:
+def _table(name: str, rows: Iterable[SourceRow], path: Path | None = None) -> Table:
     keys: dict[str, Any] = {}
     count = 0
 
     def noted() -> Iterator[SourceRow]:
         nonlocal count
-        for record in records:
+        for source_row in rows:
             count += 1
-            keys.update(record[2])
+            keys.update(source_row[2])
             if len(keys) > MAX_COLUMNS:
-                raise error_at(name, *record[:2], f"over {MAX_COLUMNS:,} columns, the limit.")
-            yield record
+                raise error_at(name, *source_row[:2], f"over {MAX_COLUMNS:,} columns, the limit.")
+            yield source_row
 
     whole = Spool(noted()) if path else list(noted())
     if twice := repeated(key.strip() for key in keys):

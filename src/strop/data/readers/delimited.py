@@ -1,15 +1,15 @@
 """CSV and TSV."""
 
-import csv
+import importlib.util
 import io
 import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TextIO
+from typing import Any, TextIO
 
 from strop.data.readers import grid
-from strop.data.readers.records import MAX_ROW_CHARACTERS, SourceRow, error_at
+from strop.data.readers.rows import MAX_ROW_CHARACTERS, SourceRow, error_at
 
 _SEPARATORS = ",;\t|"
 _HEAD_CHARACTERS = 2**17
@@ -17,25 +17,39 @@ _DECLARATION = re.compile(r'"?sep=(.)"?\n', re.IGNORECASE)  # Excel's
 _QUOTED = re.compile(r'"(?:[^"]++|"")*+"')
 
 
+def _own_csv() -> Any:
+    """A separate instance of the standard CSV parser, which has its own limit on a cell's size.
+
+    `csv.field_size_limit` would change that of every other reader in the process.
+    """
+    spec = importlib.util.find_spec("_csv")
+    assert spec and spec.loader
+    parser = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(parser)
+    parser.field_size_limit(MAX_ROW_CHARACTERS)
+    return parser
+
+
+csv = _own_csv()
+
+
 @dataclass(frozen=True)
-class Dialect:
+class CsvDialect:
     separator: str
     header_at: int
     spaced: bool
     """Whether a space follows each separator."""
 
 
-def sniff(file: TextIO, header: grid.Header, separator: str | None, tabs: bool) -> Dialect:
+def sniff(file: TextIO, header: grid.Header, separator: str | None, tabs: bool) -> CsvDialect:
     """The separator that makes the best table of the file's start, and where its header is."""
-    # The limit is the process's, so it is only ever raised. `_rows` enforces ours.
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
     start = file.tell()
     text = file.read(_HEAD_CHARACTERS)
     file.seek(start)
     declared = _DECLARATION.match(text)
     options = separator or (declared[1] if declared else "\t" * tabs + _SEPARATORS)
 
-    def attempt(option: str) -> tuple[tuple[float, ...], Dialect]:
+    def attempt(option: str) -> tuple[tuple[float, ...], CsvDialect]:
         reader = csv.reader(io.StringIO(text), delimiter=option, skipinitialspace=option != " ")
         head = list(itertools.islice(reader, header.head_rows))
         if declared:
@@ -46,19 +60,19 @@ def sniff(file: TextIO, header: grid.Header, separator: str | None, tabs: bool) 
         even = sum(len(row) == len(names) for row in rows) / (len(rows) or 1)
         raw = next(itertools.islice(csv.reader(io.StringIO(text), delimiter=option), at, None), [])
         spaced = len(raw) > 1 and all(cell.startswith(" ") for cell in raw[1:] if cell)
-        merit = header.fits(names), len(names) > 1, even > 0.5, -at, even, len(names)
-        return merit, Dialect(option, at, spaced and any(raw[1:]))
+        rank = header.fits(names), len(names) > 1, even > 0.5, -at, even, len(names)
+        return rank, CsvDialect(option, at, spaced and any(raw[1:]))
 
     return max(map(attempt, options), key=lambda tried: tried[0])[1]
 
 
-def read(name: str, file: TextIO, dialect: Dialect) -> Iterator[SourceRow]:
+def read(name: str, file: TextIO, dialect: CsvDialect) -> Iterator[SourceRow]:
     lines_are_rows = dialect.separator == "\t" and _evenly_tabbed(file, dialect.header_at)
     rows = _tabbed_lines(file) if lines_are_rows else _rows(name, file, dialect)
-    return grid.records(name, rows, dialect.header_at)
+    return grid.source_rows(name, rows, dialect.header_at)
 
 
-def _rows(name: str, file: TextIO, dialect: Dialect) -> Iterator[tuple[int, list[str]]]:
+def _rows(name: str, file: TextIO, dialect: CsvDialect) -> Iterator[tuple[int, list[str]]]:
     number, line, room = 1, 1, MAX_ROW_CHARACTERS
 
     def lines() -> Iterator[str]:

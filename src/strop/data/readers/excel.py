@@ -8,10 +8,9 @@ from typing import Any
 
 import python_calamine as calamine
 
-from strop.data.cells import FormulaError
 from strop.data.columns import find
 from strop.data.readers import grid, isolated
-from strop.data.readers.records import SourceRow, is_blank
+from strop.data.readers.rows import FormulaError, SourceRow, is_blank
 from strop.runtime.errors import DataError, suggest
 
 MAX_UNPACKED_BYTES = 10**9
@@ -49,7 +48,7 @@ def _read(
             f"the limit is {MAX_CELLS:,} cells. {_FIX}"
         )
     rows = ((0, list(map(_cell, row))) for row in _rows(chosen))
-    return grid.records(name, rows, header.locate(_head(chosen, header)))
+    return grid.source_rows(name, rows, header.locate(_head(chosen, header)))
 
 
 def _check_size(name: str, path: Path) -> None:
@@ -100,14 +99,14 @@ def _choose(name: str, book: calamine.CalamineWorkbook, header: grid.Header) -> 
     ]
     if len(titles) < 2:
         return (titles or book.sheet_names)[0]
-    merits = {}
+    ranks = {}
     for title in titles:
         head = _head(book.get_sheet_by_name(title, load_merged_cells=False), header)
         names, *rows = head[header.locate(head) :] or [[]]
         wide = sum(not is_blank(cell) for cell in names) > 1
-        merits[title] = bool(rows), header.fits(names), wide
-    best = [title for title in titles if merits[title] == max(merits.values())]
-    if len(best) > 1 and any(merits[best[0]]):
+        ranks[title] = bool(rows), header.fits(names), wide
+    best = [title for title in titles if ranks[title] == max(ranks.values())]
+    if len(best) > 1 and any(ranks[best[0]]):
         raise DataError(
             f"{name} has several sheets that could be the data ({', '.join(best)}). "
             f"Choose with strop.read_data({name!r}, sheet={best[0]!r})."

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from strop.data.columns import fold, repeated
-from strop.data.readers.records import MAX_COLUMNS, SourceRow, error_at, is_blank
+from strop.data.readers.rows import MAX_COLUMNS, SourceRow, error_at, is_blank
 
 HEAD_ROWS = 60
 
@@ -68,7 +68,9 @@ def _below_titles(head: Sequence[Cells]) -> int:
     return 0
 
 
-def records(name: str, grid: Iterable[tuple[int, Cells]], header_at: int) -> Iterator[SourceRow]:
+def source_rows(
+    name: str, grid: Iterable[tuple[int, Cells]], header_at: int
+) -> Iterator[SourceRow]:
     """The rows under the header. `grid` gives each row of cells with the line it starts on."""
     rows = itertools.islice(enumerate(grid, 1), header_at, None)
     number, (line, header) = next(rows, (0, (0, ())))

@@ -11,14 +11,14 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterable, Iterator
 
-from strop.data.readers.records import SourceRow
+from strop.data.readers.rows import SourceRow
 from strop.runtime.errors import DataError, StropError
 
 
 def read(
     reader: Callable[[], Iterable[SourceRow]], too_big: str, memory: int | None = None
 ) -> Iterator[SourceRow]:
-    """The records of `reader`, which may use `memory` bytes. `too_big` says that it ran out."""
+    """The rows of `reader`, which may use `memory` bytes. `too_big` says that it ran out."""
     command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
     env = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
     with subprocess.Popen(
@@ -49,8 +49,8 @@ def _serve() -> None:
                 resource.setrlimit(resource.RLIMIT_DATA, (memory, memory))
     with open(sys.stdout.fileno(), "wb", closefd=False) as out:  # buffered, also under -u
         try:
-            for record in reader():
-                pickle.dump(record, out)
+            for source_row in reader():
+                pickle.dump(source_row, out)
         except StropError as error:
             pickle.dump(error, out)
         else:

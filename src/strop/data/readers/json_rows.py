@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, TextIO
 
-from strop.data.readers.records import MAX_DEPTH, MAX_ROW_CHARACTERS, SourceRow, error_at
+from strop.data.readers.rows import MAX_DEPTH, MAX_ROW_CHARACTERS, SourceRow, error_at
 from strop.runtime.errors import DataError
 
 _BLOCK = 2**16
@@ -18,13 +18,13 @@ _TOO_LONG = f"one JSON object of over {MAX_ROW_CHARACTERS:,} characters, the lim
 
 def read(name: str, file: TextIO, lines: bool) -> Iterator[SourceRow]:
     """The objects of an array, of the one array inside an object, or one after another."""
-    records = _objects(name, file)
-    first, second = next(records, None), next(records, None)
+    rows = _objects(name, file)
+    first, second = next(rows, None), next(rows, None)
     if first and not second and not lines and not first[0]:
         yield from _unwrap(name, first[2])
     else:
         yield from filter(None, (first, second))
-        yield from records
+        yield from rows
 
 
 def _unwrap(name: str, whole: dict[str, Any]) -> Iterator[SourceRow]:

@@ -10,10 +10,10 @@ from pydantic import BaseModel
 
 from strop.data.columns import repeated
 from strop.data.readers import isolated
-from strop.data.readers.records import SourceRow, error_at
+from strop.data.readers.rows import SourceRow, error_at
 from strop.runtime.errors import DataError
 from strop.runtime.extras import needs_extra
-from strop.signatures.record import Record as NamedValues
+from strop.signatures.record import Record
 
 _PLAIN = {str, int, bool, list, dict, type(None)}
 
@@ -55,7 +55,7 @@ def _numbered(rows: Iterable[dict[str, Any]]) -> Iterator[SourceRow]:
 
 
 def _row(name: str, number: int, item: Any) -> dict[str, Any]:
-    if isinstance(item, NamedValues):
+    if isinstance(item, Record):
         return _clean(vars(item))
     if isinstance(item, Mapping):
         return _clean(item)

@@ -1,4 +1,4 @@
-"""What every reader yields, and where a big file's records wait."""
+"""Where a big file's rows wait."""
 
 import itertools
 import mmap
@@ -8,30 +8,10 @@ import weakref
 from collections.abc import Iterable, Iterator
 from typing import IO, Any, Generic, TypeVar
 
-from strop.runtime.errors import DataError
-
 T = TypeVar("T")
-
-MAX_ROW_CHARACTERS = 16_000_000
-MAX_COLUMNS = 20_000
-MAX_DEPTH = 100
-
-SourceRow = tuple[int, int, dict[str, Any]]
-"""A row's number in a spreadsheet, its first line in a text editor (0 if none), and its cells."""
 
 _BATCH_BYTES = 2**18
 _MEMORY_BYTES = 2**22
-
-
-def error_at(name: str, row: int, line: int, problem: str) -> DataError:
-    place = f"row {row}" if row else f"line {line}"
-    if row and line not in (0, row):
-        place += f" (line {line})"
-    return DataError(f"{name}, {place}: {problem}")
-
-
-def is_blank(cell: Any) -> bool:
-    return cell is None or (isinstance(cell, str) and not cell.strip())
 
 
 class Spool(Generic[T]):
