@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 from aiohttp import web
@@ -46,12 +48,14 @@ async def test_one_text_is_not_taken_for_its_letters():
         await strop.embedder("local/x").embed("text")
 
 
-async def test_a_real_local_model_puts_like_texts_near_each_other():
+async def test_a_real_local_model_puts_like_texts_near_each_other(monkeypatch):
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY", raising=False)
     model = strop.embedder("local/Xenova/all-MiniLM-L6-v2")
     texts = ["I lost my card", "My debit card is missing", "A recipe for soup", "word " * 5000]
     card, missing, soup, long = np.array(await model.embed(texts))
     assert card @ missing > 0.5 > card @ soup
     assert np.linalg.norm(long) == pytest.approx(1)
+    assert "ORT_DISABLE_TELEMETRY" not in os.environ
 
 
 @pytest.mark.parametrize("make", [strop.chat, strop.embedder])

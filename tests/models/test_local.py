@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 
 import huggingface_hub
 import pytest
@@ -26,6 +27,14 @@ async def test_a_reply_fits_its_schema_in_order_with_no_stray_blanks(capfd):
     assert reply.message.content == "".join(pieces) == json.dumps(outputs)
     assert reply.finish == "stop" and reply.usage.input_tokens > 5
     assert capfd.readouterr() == ("", "")
+
+
+async def test_it_leaves_the_environment_as_it_was(monkeypatch):
+    monkeypatch.setenv("RUST_LOG", "error")
+    monkeypatch.delenv("CANDLE_BARRIER_POOL_SPIN_LIMIT", raising=False)
+    before = dict(os.environ)
+    await llm.complete(ask(Prompt(settings={"max_tokens": 1})))
+    assert dict(os.environ) == before
 
 
 async def test_a_reply_that_is_cut_off_names_the_limit():
