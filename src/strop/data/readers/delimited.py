@@ -58,7 +58,8 @@ def sniff(file: TextIO, header: grid.Header, separator: str | None, tabs: bool) 
         names, *rows = head[at:] or [[]]
         rows = [row for row in rows if row]
         even = sum(len(row) == len(names) for row in rows) / (len(rows) or 1)
-        raw = next(itertools.islice(csv.reader(io.StringIO(text), delimiter=option), at, None), [])
+        unstripped = csv.reader(io.StringIO(text), delimiter=option)
+        raw: list[str] = next(itertools.islice(unstripped, at, None), [])
         spaced = len(raw) > 1 and all(cell.startswith(" ") for cell in raw[1:] if cell)
         rank = header.fits(names), len(names) > 1, even > 0.5, -at, even, len(names)
         return rank, CsvDialect(option, at, spaced and any(raw[1:]))

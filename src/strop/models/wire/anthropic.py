@@ -24,6 +24,7 @@ from strop.models.wire.base import (
     listed,
     nest,
     no_answer,
+    read_object,
     split_system,
 )
 from strop.models.wire.schemas import Json
@@ -78,9 +79,7 @@ class Anthropic(Wire):
         return turns
 
     def reply(self, body: bytes) -> Reply:
-        answer = from_json(body)
-        if answer.get("error"):
-            raise ReportedError(answer["error"])
+        answer = read_object(body)
         blocks, reason = answer["content"] or [], answer.get("stop_reason")
         text = "".join(block["text"] for block in blocks if block["type"] == "text")
         calls = tuple(

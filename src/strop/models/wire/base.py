@@ -68,6 +68,14 @@ class ReportedError(Exception):
     """An error that came with HTTP 200. Its argument is the body's `error`."""
 
 
+def read_object(body: bytes) -> Json:
+    """A body or an event, unless it reports an error."""
+    found: Json = from_json(body)
+    if found.get("error"):
+        raise ReportedError(found["error"])
+    return found
+
+
 def no_answer(why: str) -> ProviderError:
     return ProviderError(f"The reply holds no answer: {why}.", status=200, retryable=True)
 

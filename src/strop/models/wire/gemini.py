@@ -8,17 +8,16 @@ from strop.models.protocol import Finish, OnText, Reply
 from strop.models.wire import schemas
 from strop.models.wire.base import (
     BLANK,
-    ReportedError,
     Wire,
     answered,
     arguments_of,
     arguments_text,
     base64_of,
     count,
-    from_json,
     listed,
     nest,
     no_answer,
+    read_object,
     split_system,
 )
 from strop.models.wire.schemas import Json
@@ -83,9 +82,7 @@ class Gemini(Wire):
         return turns
 
     def reply(self, body: bytes) -> Reply:
-        answer = from_json(body)
-        if answer.get("error"):
-            raise ReportedError(answer["error"])
+        answer = read_object(body)
         usage = _usage(answer.get("usageMetadata") or {})
         if blocked := (answer.get("promptFeedback") or {}).get("blockReason"):
             detail = f"A content filter stopped the prompt ({blocked})."
@@ -117,9 +114,7 @@ class Gemini(Wire):
         parts: list[Json] = []
         reason = None
         async for data in events:
-            answer |= (chunk := from_json(data))
-            if chunk.get("error"):
-                raise ReportedError(chunk["error"])
+            answer |= (chunk := read_object(data))
             candidate = (chunk.get("candidates") or [{}])[0]
             reason = candidate.get("finishReason") or reason
             for part in _parts_of(candidate):

@@ -6,18 +6,17 @@ from typing import Any, ClassVar
 from strop.models.protocol import OnText, Reply
 from strop.models.wire import schemas
 from strop.models.wire.base import (
-    ReportedError,
     Wire,
     answered,
     arguments_of,
     arguments_text,
     base64_of,
     count,
-    from_json,
     function,
     is_image,
     listed,
     no_answer,
+    read_object,
 )
 from strop.models.wire.schemas import Json
 from strop.runtime.errors import AccessError
@@ -60,9 +59,7 @@ class Ollama(Wire):
         return [_turn(message) for message in messages]
 
     def reply(self, body: bytes) -> Reply:
-        answer = from_json(body)
-        if answer.get("error"):
-            raise ReportedError(answer["error"])
+        answer = read_object(body)
         if not answer.get("done"):
             raise no_answer("Ollama stopped generating before the end")
         said = answer["message"]
@@ -86,9 +83,7 @@ class Ollama(Wire):
         text, thinking = [], []
         calls: list[Json] = []
         async for event in events:
-            chunk: Json = from_json(event)
-            if chunk.get("error"):
-                raise ReportedError(chunk["error"])
+            chunk = read_object(event)
             delta = chunk.get("message") or {}
             if delta.get("content"):
                 text.append(delta["content"])
