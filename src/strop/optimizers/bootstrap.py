@@ -21,14 +21,11 @@ class BootstrapFewShot(Bootstrapping):
 
     max_rounds: int = 1
     """How often a row may be tried. Each round is a new draw, with other labelled demos."""
+    needs = Needs(val=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_count("max_rounds", self.max_rounds)
-
-    @property
-    def needs(self) -> Needs:
-        return Needs(val=False)
 
     def plan(self, program: Module, splits: Splits) -> SearchPlan:
         self.check(program)

@@ -47,14 +47,11 @@ class COPRO(Optimizer):
     depth: int = 3
     """How many times each predictor gets a turn."""
     seed: int = 0
+    needs = Needs(train=0)
 
     def __post_init__(self) -> None:
         check_count("breadth", self.breadth, least=2)
         check_count("depth", self.depth)
-
-    @property
-    def needs(self) -> Needs:
-        return Needs(train=0)
 
     def models(self) -> list[Model | str | None]:
         return [self.prompt_model]

@@ -17,8 +17,8 @@ from strop.programs.tree import fields_of, join
 from strop.runtime.errors import ConfigError, suggest
 from strop.scoring.custom import metric_custom
 from strop.search import race as racing
+from strop.search.compiling.compilation import CompileOptions
 from strop.search.compiling.compile import acompile, compile
-from strop.search.compiling.options import CompileOptions
 from strop.search.optimizer import Optimizer, SearchPlan
 from strop.search.search import Search
 from strop.search.splits import Needs, Splits
@@ -84,6 +84,7 @@ class GridSearch(Optimizer):
     grid: dict[str, list[Any]]
     race: bool
     seed: int
+    needs = Needs(train=0)
 
     @classmethod
     def of(cls, grid: Grid, race: bool, seed: int) -> "GridSearch":
@@ -92,10 +93,6 @@ class GridSearch(Optimizer):
                 f"grid= is a dict of lists, such as {{'temperature': [0, 1]}}, not {grid!r:.60}."
             )
         return cls({key: _values(key, values) for key, values in grid.items()}, race, seed)
-
-    @property
-    def needs(self) -> Needs:
-        return Needs(train=0)
 
     def models(self) -> list[Model | str | None]:
         return [model for key in self.grid if _names_model(key) for model in self.grid[key]]

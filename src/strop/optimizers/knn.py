@@ -7,7 +7,6 @@ from typing import Any, TypeVar, cast
 from strop.models.embeddings.embedder import Embedder, embedder
 from strop.models.embeddings.vectors import EmbeddingModel
 from strop.models.protocol import Model
-from strop.optimizers.labeled import LabeledFewShot
 from strop.programs.module import Module
 from strop.programs.neighbours import Neighbours, Vectorizer
 from strop.programs.predictor import Predictor
@@ -56,7 +55,7 @@ class KNNFewShot(Optimizer):
         return [model] if model and model.paid else []
 
     def plan(self, program: Module, splits: Splits) -> SearchPlan:
-        LabeledFewShot().plan(program, splits)  # raises if the rows make no demos
+        splits.labels.check_fills(splits.train)
         steps = len(splits.labels.columns) if self.models() else 0
         return SearchPlan(f"embed {len(splits.train):,} rows, to show the nearest {self.k}", steps)
 
@@ -65,7 +64,7 @@ class KNNFewShot(Optimizer):
         for path, predictor in start.program.predictors().items():
             distinct = {row.identity: search.labels.demo(path, row) for row in search.train}
             if demos := [demo for demo in distinct.values() if demo]:
-                pool = predictor.neighbours_among(demos, self.k, self._vectorizer)
+                pool = predictor.neighbours_among(demos, self.k, cast(Vectorizer, self.vectorizer))
                 await self._embed(search, pool)
                 pools[join(path, "neighbours")] = pool
             else:
@@ -80,11 +79,7 @@ class KNNFewShot(Optimizer):
 
         >>> KNNFewShot(vectorizer=encode).load(triage, "triage.json")
         """
-        return load(program, path, self._vectorizer)
-
-    @property
-    def _vectorizer(self) -> Vectorizer:
-        return cast(Vectorizer, self.vectorizer)
+        return load(program, path, cast(Vectorizer, self.vectorizer))
 
     async def _embed(self, search: Search, pool: Neighbours) -> None:
         """Embed the pool now, so that its cost falls on the search and not on some row."""

@@ -5,9 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from strop.programs.module import Module
 from strop.programs.tree import join
 from strop.runtime.checks import check_count
-from strop.runtime.errors import DataError
 from strop.search.optimizer import Optimizer, SearchPlan
-from strop.search.rows import Labels
 from strop.search.search import Search
 from strop.search.splits import Needs, Splits
 from strop.search.trial import Trial
@@ -32,9 +30,7 @@ class LabeledFewShot(Optimizer):
         return Needs(metric=False, train=max(self.k, 1), val=False)
 
     def plan(self, program: Module, splits: Splits) -> SearchPlan:
-        labels = splits.labels
-        if not any(labels.demo(path, row) for path in labels.columns for row in splits.train):
-            raise DataError(_unfilled(labels))
+        splits.labels.check_fills(splits.train)
         return SearchPlan(
             f"take {min(self.k, len(splits.train)):,} labelled rows as demos", steps=0
         )
@@ -47,14 +43,3 @@ class LabeledFewShot(Optimizer):
                 changes[join(path, "demos")] = demos
         count = max(map(len, changes.values()))
         return search.add(start.program.update(changes), start, note=f"{count} labelled demos")
-
-
-def _unfilled(labels: Labels) -> str:
-    predictors = labels.plan.program.predictors()
-    needs = "; ".join(f"{path or 'the program'}: {p.signature}" for path, p in predictors.items())
-    return (
-        f"The rows of {labels.dataset.name} (columns: {', '.join(labels.dataset.columns)}) fill "
-        f"the fields of no predictor ({needs or 'there is none'}). A demo needs each input, and "
-        "each output in a column of its name, or in 'target' if it is the program's only one. "
-        "Rename a column with columns=, or let BootstrapFewShot work out the missing fields."
-    )

@@ -13,13 +13,13 @@ from strop.stats.statistic import Statistic
 
 
 class Objective:
-    """A utility is a score with the sign that makes more better. A failure is the worst score seen.
+    """One metric in a search. A utility is its score, with the sign that makes more better.
 
     Candidates are judged by `score`, `utility`, `gain` and `lead`, which use the metric's
     statistic. The `row_` methods say which rows to learn from, and are never to be added up.
     """
 
-    def __init__(self, name: str, index: int, metric: Metric) -> None:
+    def __init__(self, index: int, name: str, metric: Metric) -> None:
         self.name, self.index = name, index
         self.extremes: tuple[float, ...] = ()
         """The lowest and highest score seen so far."""

@@ -51,13 +51,24 @@ class Optimizer(ABC):
         """Improve on `start`, and return the winner. Keep `search.best` current on the way."""
 
 
+async def run_optimizer(search: Search, optimizer: Optimizer, start: Trial) -> None:
+    """Make the optimizer's winner `search.best`."""
+    winner = await optimizer.optimize(search, start)
+    if not isinstance(winner, Trial):
+        raise ConfigError(
+            f"{type(optimizer).__name__}.optimize must return a Trial, not {winner!r:.40}. "
+            "Make one with search.add(program, start)."
+        )
+    search.best = winner
+
+
 async def run_stage(search: Search, optimizer: Optimizer, start: Trial, share: float) -> Trial:
     """Run one optimizer inside another, on a share of the budget left, and give its winner."""
     outer = search.seed, search.rng, search.best
     search.seed, search.best = optimizer.seed, start
     search.rng = random.Random(f"{search.rng.random()}/{optimizer.seed}")
     with search.spending(share, report=True):  # if the search ends here, the stage's best stands
-        search.best = await optimizer.optimize(search, start)
+        await run_optimizer(search, optimizer, start)
     winner = search.best
     search.seed, search.rng, search.best = outer
     return winner

@@ -33,8 +33,7 @@ async def race(
     follows = search.best in candidates
     left = race_steps(len(candidates), len(rows), effort)
     while len(survivors) > 1 and scored < len(rows):
-        starters, goal = len(survivors), scored + 1
-        first = scored
+        starters, first, goal = len(survivors), scored, scored + 1
         while len(survivors) > 1 and scored < goal:
             if scored == first or not first:  # the first batch shows what the budget can pay for
                 remaining = min(left, search.affordable(survivors[0])) + (scored - first) * starters
@@ -42,16 +41,10 @@ async def race(
             size = min(goal, max(_FIRST_ROWS, scored * 3 // 2))
             left -= (size - scored) * len(survivors)
             scored = max(scored, size)
-            await search.score(survivors, rows[:scored])
-            survivors = search.ranked(
-                (trial for trial in candidates if trial in survivors), rows[:scored]
-            )
-            search.best = survivors[0] if follows else search.best
-            survivors = [
-                trial
-                for trial in survivors
-                if search.objective.lead(survivors[0], trial, rows[:scored]) < _CLEAR
-            ]
+            await search.score(survivors, batch := rows[:scored])
+            ranked = search.ranked((trial for trial in candidates if trial in survivors), batch)
+            search.best = ranked[0] if follows else search.best
+            survivors = [t for t in ranked if search.objective.lead(ranked[0], t, batch) < _CLEAR]
             _mark_dropped(candidates, survivors)
         if scored < len(rows):
             survivors = survivors[: math.ceil(starters / 2)]

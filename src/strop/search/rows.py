@@ -1,6 +1,6 @@
 """The rows that a search works on, and the demos that their labels make."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,6 +10,7 @@ from strop.data.strata import spread
 from strop.engine.plan import Plan
 from strop.programs.predictor import Predictor
 from strop.runtime.encoding import to_text
+from strop.runtime.errors import DataError
 from strop.signatures.field import TARGET, Field, answer_names
 
 Demo = dict[str, Any]
@@ -73,6 +74,19 @@ class Labels:
         outputs = self._predictors[path].signature.outputs if demos else {}
         choices = [name for name in answer_names(outputs) if outputs[name].choices]
         return spread(demos, label=lambda demo: _label(demo, choices), seed=seed)[:k]
+
+    def check_fills(self, rows: Sequence[SearchRow]) -> None:
+        """Raise unless some of the rows make a demo for some predictor."""
+        if any(self.demo(path, row) for path in self.columns for row in rows):
+            return
+        needs = (f"{path or 'the program'}: {p.signature}" for path, p in self._predictors.items())
+        raise DataError(
+            f"The rows of {self.dataset.name} (columns: {', '.join(self.dataset.columns)}) fill "
+            f"the fields of no predictor ({'; '.join(needs) or 'there is none'}). A demo needs "
+            "each input, and each output in a column of its name, or in 'target' if it is the "
+            "program's only one. Rename a column with columns=, or let BootstrapFewShot work out "
+            "the missing fields."
+        )
 
     def stratum(self, row: SearchRow) -> Hashable:
         """The row's labels, as far as they are closed choices."""

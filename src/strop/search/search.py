@@ -39,7 +39,7 @@ class Search:
     def __init__(self, runner: Runner, splits: Splits, seed: int) -> None:
         self.train, self.val, self.labels = splits.train, splits.val, splits.labels
         self.seed, self.rng = seed, random.Random(seed)
-        self.objectives: list[Objective] = runner.objectives
+        self.objectives = runner.objectives
         """One for each metric."""
         self.trials: list[Trial] = []
         self.front: list[Trial] = []

@@ -54,13 +54,11 @@ class Splits:
             raise DataError("compile needs rows to learn from. Pass trainset=.")
         labels, notes = Labels(plan, train[0].dataset), []
 
-        def without(
-            rows: list[SearchRow], seen: set[str], name: str, others: str
-        ) -> list[SearchRow]:
+        def without(rows: list[SearchRow], seen: set[str], name: str, of: str) -> list[SearchRow]:
             kept = [row for row in rows if row.identity not in seen]
             if shared := len(rows) - len(kept):
                 notes.append(
-                    f"{shared:,} of the {len(rows):,} rows of {name} are also in {others}, "
+                    f"{shared:,} of the {len(rows):,} rows of {name} are also in {of}, "
                     f"and were left out of {name}."
                 )
             return kept

@@ -6,10 +6,12 @@ import dataclasses
 import math
 import sys
 import warnings
+from typing import Any
 
 from strop.display.progress import bar, retries, showing
 from strop.display.text import inert, number
 from strop.engine.engine import Engine
+from strop.engine.options import RunOptions
 from strop.engine.plan import Plan
 from strop.log.writer import new_path
 from strop.runtime.budget import Budget, Meter
@@ -17,9 +19,8 @@ from strop.runtime.concurrency.bridge import call_user
 from strop.runtime.errors import BudgetError, Failure
 from strop.runtime.scope import log_dir
 from strop.search.compiling.confirm import held_out
-from strop.search.compiling.options import CompileOptions
 from strop.search.compiling.recording import RecordKeeper
-from strop.search.optimizer import Optimizer
+from strop.search.optimizer import Optimizer, run_optimizer
 from strop.search.record import SUFFIX, SearchStatus, write_search
 from strop.search.result import OptimizationResult
 from strop.search.search import Search
@@ -28,6 +29,15 @@ from strop.search.spending.runner import OutageError, Rollout, Runner
 from strop.search.splits import Splits
 
 _FOR_OWN_ROWS, _FOR_TESTSET = 0.15, 0.25  # the most of a budget that is kept for the confirmation
+
+
+class CompileOptions(RunOptions, total=False):
+    """What `compile` takes besides a program, an optimizer, training rows and a metric."""
+
+    valset: Any
+    """Rows that choose between candidates. By default they are split from `trainset`."""
+    testset: Any
+    """Rows that confirm the gain. By default a share is set aside, if there are enough."""
 
 
 class Compilation:
@@ -48,7 +58,7 @@ class Compilation:
             concurrency=options.get("concurrency"),
             meter=self.meter,
         )
-        self.runner = Runner(plan, engine, self.tracker, traced=splits.train)
+        self.runner = Runner(plan, engine, self.meter, self.tracker, traced=splits.train)
         self.search = Search(self.runner, splits, optimizer.seed)
         kind = type(optimizer).__name__
         name, text = options.get("name") or kind, f"{kind} will {self._plan_text()}"
@@ -96,7 +106,7 @@ class Compilation:
             self.meter.budget = dataclasses.replace(budget, max_seconds=seconds)
         status: SearchStatus = "complete"
         try:
-            search.best = await self.optimizer.optimize(search, search.original)
+            await run_optimizer(search, self.optimizer, search.original)
             if search.ran_out and not any(trial.outcomes for trial in search.trials[1:]):
                 status = "partial"  # ending with the budget is the plan, but not this soon
         except BudgetError as error:

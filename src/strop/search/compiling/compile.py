@@ -8,8 +8,7 @@ from strop.programs.arguments import check_module
 from strop.programs.module import Module
 from strop.runtime.concurrency.bridge import call_user, run_sync
 from strop.runtime.errors import ConfigError, MetricError
-from strop.search.compiling.compilation import Compilation
-from strop.search.compiling.options import CompileOptions
+from strop.search.compiling.compilation import Compilation, CompileOptions
 from strop.search.optimizer import Optimizer
 from strop.search.result import with_result
 from strop.search.splits import Splits

@@ -14,6 +14,7 @@ from strop.log.records import TracedSample
 from strop.models.protocol import Model
 from strop.programs.module import Module
 from strop.programs.tree import UNKNOWN
+from strop.runtime.budget import Meter
 from strop.runtime.errors import BudgetError, CallError, Failure
 from strop.runtime.scope import SCOPE
 from strop.runtime.trace import Branch, Recorder, usage_of
@@ -51,12 +52,15 @@ class Runner:
     """Results take effect a whole batch at a time and in order, never as they arrive."""
 
     def __init__(
-        self, plan: Plan, engine: Engine, tracker: BudgetTracker, traced: Iterable[SearchRow]
+        self,
+        plan: Plan,
+        engine: Engine,
+        meter: Meter,
+        tracker: BudgetTracker,
+        traced: Iterable[SearchRow],
     ) -> None:
-        self.plan, self.engine, self.tracker = plan, engine, tracker
-        self.objectives = [
-            Objective(name, n, metric) for n, (name, metric) in enumerate(plan.metrics.items())
-        ]
+        self.plan, self.engine, self.meter, self.tracker = plan, engine, meter, tracker
+        self.objectives = [Objective(n, *named) for n, named in enumerate(plan.metrics.items())]
         self.after_batch: Callable[[], None] = lambda: None
         self.undeclared: set[str] = set()
         """The paths at which a model was called by a predictor that is no part of the tree."""
@@ -76,23 +80,16 @@ class Runner:
 
     async def score(self, runs: Iterable[Rollout], role: str | None = None) -> None:
         """Give each trial an outcome on its row, unless it has one."""
-        runs = list(dict.fromkeys(runs))
-        for _ in range(2):
+        runs = list(runs)
+        for _ in range(2):  # the second pass retries the rows that the provider failed
             await self._perform([run for run in runs if _wanted(run)], role, None)
 
     async def samples(self, runs: Sequence[Rollout], role: str | None = None) -> list[TracedSample]:
         """The whole sample of each run."""
         found = {run: self._samples[run] for run in runs if run in self._samples}
         for _ in range(2):
-            await self._perform(
-                [
-                    run
-                    for run in dict.fromkeys(runs)
-                    if run not in found or (run.epoch == 1 and _wanted(run))
-                ],
-                role,
-                found,
-            )
+            due = [run for run in runs if run not in found or (run.epoch == 1 and _wanted(run))]
+            await self._perform(due, role, found)
         return [found[run] for run in runs]
 
     def submit(
@@ -117,10 +114,9 @@ class Runner:
         return pending
 
     async def collect(self, pending: PendingCall) -> Any | None:
-        meter = self.engine.client.meter
-        await asyncio.wait([pending.task], timeout=meter.seconds_left if meter else None)
-        if meter and not pending.task.done():
-            raise meter.exhausted("max_seconds")
+        await asyncio.wait([pending.task], timeout=self.meter.seconds_left)
+        if not pending.task.done():
+            raise self.meter.exhausted("max_seconds")
         self._charge(pending)
         outputs = pending.task.result()
         if isinstance(outputs, Failure):
@@ -134,8 +130,7 @@ class Runner:
         tasks = [pending.task for pending in self._open]
         try:
             if tasks and wait:
-                meter = self.engine.client.meter
-                await asyncio.wait(tasks, timeout=meter.seconds_left if meter else None)
+                await asyncio.wait(tasks, timeout=self.meter.seconds_left)
         finally:
             for task in tasks:
                 task.cancel()
@@ -157,8 +152,9 @@ class Runner:
     async def _perform(
         self, runs: list[Rollout], role: str | None, found: dict[Rollout, TracedSample] | None
     ) -> None:
+        runs = list(dict.fromkeys(runs))
         for trial in dict.fromkeys(run.trial for run in runs if not run.trial.outcomes):
-            await prepare(self._models(trial), self.engine.client.meter)
+            await prepare(self._models(trial), self.meter)
         while runs:
             count = self.tracker.batch(self.kind(run.trial) for run in runs)
             await self._batch(runs[:count], role, found)
