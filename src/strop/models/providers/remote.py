@@ -13,18 +13,11 @@ from strop.models.prices import priced
 from strop.models.protocol import ModelProfile, OnText, Reply, Request
 from strop.models.providers.endpoints import PROVIDERS, Access, Endpoint, public
 from strop.models.providers.errors import UNREADABLE, Rejection, read_body, unreadable
-from strop.models.wire.anthropic import Anthropic
 from strop.models.wire.base import Wire
-from strop.models.wire.chat_completions import ChatCompletions
 from strop.models.wire.encoded import EncodedPrompt
-from strop.models.wire.gemini import Gemini
-from strop.models.wire.ollama import Ollama
-from strop.models.wire.responses import Responses
 from strop.runtime.encoding import digest, to_json
 from strop.runtime.errors import AccessError, ProviderError, suggest
 from strop.runtime.messages import Message, Prompt
-
-_OWN_WIRES: dict[str, type[Wire]] = {"anthropic": Anthropic, "gemini": Gemini, "ollama": Ollama}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -131,10 +124,27 @@ class Connection:
 
 
 def _wire(model: RemoteModel) -> Wire:
-    provider = model.access.provider
+    provider, name = model.access.provider, model.model_id
     responses = model.api == "responses" or (not model.api and model.access.prefers_responses)
-    wire = _OWN_WIRES.get(provider) or (Responses if responses else ChatCompletions)
-    return wire(provider, model.model_id)
+    if provider == "anthropic":
+        from strop.models.wire.anthropic import Anthropic
+
+        return Anthropic(provider, name)
+    if provider == "gemini":
+        from strop.models.wire.gemini import Gemini
+
+        return Gemini(provider, name)
+    if provider == "ollama":
+        from strop.models.wire.ollama import Ollama
+
+        return Ollama(provider, name)
+    if responses:
+        from strop.models.wire.responses import Responses
+
+        return Responses(provider, name)
+    from strop.models.wire.chat_completions import ChatCompletions
+
+    return ChatCompletions(provider, name)
 
 
 async def _ollama_digest(endpoint: Endpoint, model: str) -> str:
