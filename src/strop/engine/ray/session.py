@@ -16,6 +16,7 @@ from strop.runtime.extras import needs_extra
 
 # Ray runs whatever it is sent. Despite its name, this keeps it on loopback on Linux too.
 _LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+_SET_BY_RAY = ("PYTHONBREAKPOINT", "RAY_CLIENT_MODE")
 
 _connecting = threading.Lock()
 
@@ -26,7 +27,7 @@ def _address() -> str:
 
 with (
     needs_extra("ray", "Concurrency(backend='ray')"),
-    environment(**{} if _address() else _LOOPBACK_ONLY),  # Ray reads it only now
+    environment(*_SET_BY_RAY, **{} if _address() else _LOOPBACK_ONLY),  # Ray reads it only now
 ):
     import ray
 
@@ -59,10 +60,10 @@ def _initialise() -> None:
         head = urlsplit(address if "//" in address else f"//{address}")
         if head.port:  # Ray would go on trying a wrong address for minutes
             socket.create_connection((head.hostname, head.port), timeout=10).close()
-        with environment("PYTHONBREAKPOINT"):  # which Ray sets
+        with environment(*_SET_BY_RAY):
             ray.init(logging_level=logging.ERROR)
     elif ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback:  # type: ignore[no-untyped-call]
-        with environment("PYTHONBREAKPOINT", RAY_USAGE_STATS_ENABLED="0", **_LOOPBACK_ONLY):
+        with environment(*_SET_BY_RAY, RAY_USAGE_STATS_ENABLED="0", **_LOOPBACK_ONLY):
             ray.init("local", include_dashboard=False, logging_level=logging.ERROR)
     else:
         raise ConfigError(
