@@ -1,4 +1,7 @@
+import ast
+import dataclasses
 import inspect
+import textwrap
 
 import pytest
 
@@ -17,6 +20,20 @@ StropError
 """
 
 
+def written_docstring(value):
+    """The docstring in the source. `__doc__` may be made up by `dataclass`, or inherited."""
+    return ast.get_docstring(ast.parse(textwrap.dedent(inspect.getsource(value))).body[0])
+
+
+def test_a_docstring_that_nobody_wrote_does_not_count():
+    @dataclasses.dataclass
+    class Bare:
+        value: int
+
+    assert Bare.__doc__
+    assert not written_docstring(Bare)
+
+
 def test_the_promised_names_are_exported():
     assert set(PROMISED.split()) <= set(strop.__all__)
 
@@ -25,5 +42,5 @@ def test_the_promised_names_are_exported():
 def test_each_public_name_loads_and_is_documented(name):
     value = getattr(strop, name)
     assert inspect.isclass(value) or inspect.isfunction(value)
-    assert value.__doc__
+    assert written_docstring(value)
     assert not name.endswith("Error") or issubclass(value, strop.StropError)

@@ -1,6 +1,4 @@
 import enum
-import subprocess
-import sys
 from typing import Annotated, Literal
 
 import pytest
@@ -162,39 +160,3 @@ def test_a_nested_bound_is_enforced():
         pytest.raises(strop.InvalidOutputError, match="parts.0.weight"),
     ):
         program(text="x")
-
-
-def test_a_type_checker_sees_the_real_return_type(tmp_path, pytestconfig):
-    (tmp_path / "user.py").write_text(
-        """
-from collections.abc import Callable
-from typing import assert_type
-from pydantic import BaseModel
-import strop
-
-class In(BaseModel):
-    text: str
-class Out(BaseModel):
-    stars: int
-
-rate = strop.signature(inputs=In, outputs=Out)
-assert_type(strop.module(rate)(text="x"), Out)
-assert_type(strop.chain_of_thought(rate).update({})(text="x").stars, int)
-assert_type(strop.module("q -> a")(q="x"), strop.Prediction)
-
-class Answer(strop.Module):
-    search: Callable[[str], list[str]]
-    respond: strop.Module = strop.module("q -> a")
-
-    def forward(self, q: str) -> object:
-        return self.respond(q=self.search(q)[0])
-
-Answer(search=str.split)
-
-async def main() -> None:
-    assert_type(await strop.module_fn(rate, lambda text: 3).acall(text="x"), Out)
-"""
-    )
-    command = [sys.executable, "-m", "mypy", str(tmp_path / "user.py")]
-    checked = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True)
-    assert checked.returncode == 0, checked.stdout

@@ -4,14 +4,16 @@ import dataclasses
 import functools
 import inspect
 import os
-from collections.abc import AsyncGenerator, Callable, Generator, Iterator, Mapping
+from collections.abc import AsyncGenerator, Generator, Iterator, Mapping
 from contextvars import copy_context
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, cast, dataclass_transform
+from typing import TYPE_CHECKING, Any, Generic, Self, cast, dataclass_transform
 
 from typing_extensions import TypeVar
 
-from strop.programs import tree
+from strop.programs import saving, streaming, tree
+from strop.programs.call_types import typed_acall, typed_call
+from strop.programs.prompt import Rendered
 from strop.runtime.concurrency.bridge import call_user, run_sync
 from strop.runtime.errors import ConfigError
 from strop.runtime.scope import current
@@ -21,14 +23,15 @@ from strop.signatures.signature import Signature, parameters_of, signature_retur
 
 if TYPE_CHECKING:
     from strop.programs.predictor import Predictor
-    from strop.programs.prompt import Rendered
-    from strop.programs.streaming import Update
 
 Out = TypeVar("Out", covariant=True, default=Any)
 
+_FOR_CALLERS = ("stream", "astream", "render", "save", "load")
+"""Methods that strop itself never calls, so that a subclass may put their names to its own use."""
+
 
 @dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
-class Module(tree.Node, Generic[Out]):
+class Module(saving.Saveable, Generic[Out]):
     """A program. A subclass declares its parts as fields, and writes `forward`, sync or async.
 
     >>> class Answer(Module):
@@ -40,19 +43,17 @@ class Module(tree.Node, Generic[Out]):
     ...         return self.respond(question=question, context=search(query))
     """
 
-    __saved__: ClassVar[tuple[str, ...]] = ()
-    """The fields that `save` keeps, besides numbers and bools."""
-
-    if TYPE_CHECKING:
-        forward: ClassVar[Callable[..., Any]]
+    # The hooks between strop and its module types are dunders, which leaves ordinary names free.
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         _make_dataclass(cls)
 
+    @typed_call
     def __call__(self, /, *positional: object, **inputs: Any) -> Out:
         return run_sync(self.acall(*positional, **inputs))
 
+    @typed_acall
     async def acall(self, /, *positional: object, **inputs: Any) -> Out:
         """Call the program from async code."""
         if positional:
@@ -65,7 +66,7 @@ class Module(tree.Node, Generic[Out]):
             event.outputs = result = await self.__run__(inputs)
         return result
 
-    def stream(self, /, **inputs: Any) -> "Generator[Update, None, None]":
+    def stream(self, /, **inputs: Any) -> Generator[streaming.Update, None, None]:
         """Call the program, and hear of its steps, tools and partial outputs as they happen.
 
         The last update is the `final` one, unless the call fails: then the loop raises.
@@ -74,30 +75,23 @@ class Module(tree.Node, Generic[Out]):
         ...     if update.kind in ("partial", "final"):
         ...         show(update.outputs.answer)
         """
-        from strop.programs.streaming import stream
+        return streaming.stream(functools.partial(self.acall, **inputs), copy_context())
 
-        return stream(self, inputs, copy_context())
-
-    def astream(self, /, **inputs: Any) -> "AsyncGenerator[Update, None]":
+    def astream(self, /, **inputs: Any) -> AsyncGenerator[streaming.Update, None]:
         """`stream`, for `async for`."""
-        from strop.programs.streaming import astream
-
-        return astream(self, inputs, copy_context())
+        return streaming.astream(functools.partial(self.acall, **inputs), copy_context())
 
     async def __run__(self, inputs: dict[str, Any]) -> Out:
         """Produce the outputs from checked inputs. The built-in module types override this."""
-        result = await call_user(self.forward, **inputs)
+        result = await call_user(cast(Any, self).forward, **inputs)
         return cast(Out, Prediction(result) if type(result) is dict else result)
 
     @cached_property
     def interface(self) -> Signature[Any]:
         """The program's inputs, and its outputs if they are declared."""
-        if not hasattr(self, "forward"):
+        if not (forward := getattr(self, "forward", None)):
             raise ConfigError(f"{self.__label__} needs a method `forward(self, <inputs>)`.")
-        if (
-            not (inputs := parameters_of(self.forward))
-            and inspect.getfullargspec(self.forward).varkw
-        ):
+        if not (inputs := parameters_of(forward)) and inspect.getfullargspec(forward).varkw:
             raise ConfigError(
                 f"{self.__label__}.forward must name its inputs, as in `forward(self, question)`: "
                 "they say which columns of the data it is given."
@@ -107,7 +101,7 @@ class Module(tree.Node, Generic[Out]):
     @cached_property
     def __signatures__(self) -> list[Signature[Any]]:
         """Every signature in the program, outermost first: where an output's type may be found."""
-        parts = [part for _, part in self.walk()]
+        parts = [part for _, part in tree.walk(self)]
         returned = [
             signature_returned_by(each.forward) for each in parts if hasattr(each, "forward")
         ]
@@ -118,24 +112,20 @@ class Module(tree.Node, Generic[Out]):
         """What it is called in traces."""
         return type(self).__name__
 
-    @property
-    def label(self) -> str:
-        return self.__label__
-
     @cached_property
     def __runs_user_code__(self) -> bool:
         """Whether it may wait on other things than models, or call modules outside its tree."""
         return any(
             hasattr(part, "forward")
             or any(callable(item) and not isinstance(item, Module) for item in _held_by(part))
-            for _, part in self.walk()
+            for _, part in tree.walk(self)
         )
 
     def predictors(self) -> "dict[str, Predictor[Any]]":
         """Every part that prompts a model, by path. The program itself has the path `""`."""
         from strop.programs.predictor import Predictor
 
-        return {path: part for path, part in self.walk() if isinstance(part, Predictor)}
+        return {path: part for path, part in tree.walk(self) if isinstance(part, Predictor)}
 
     def walk(self) -> "Iterator[tuple[str, Module]]":
         """This module and all below it, with their paths."""
@@ -148,8 +138,11 @@ class Module(tree.Node, Generic[Out]):
         """
         return tree.update(self, changes)
 
-    def render(self, /, **inputs: Any) -> "Rendered":
+    def render(self, /, **inputs: Any) -> Rendered:
         """The exact messages and schema that a call would send, without sending them."""
+        return self.__render__(inputs)
+
+    def __render__(self, inputs: dict[str, Any]) -> Rendered:
         parts = ", ".join(map(repr, self.predictors())) or "none"
         raise ConfigError(
             f"What {self.__label__} sends depends on how it runs. Render one of its predictors "
@@ -158,21 +151,15 @@ class Module(tree.Node, Generic[Out]):
 
     def state(self) -> dict[str, dict[str, Any]]:
         """What `save` writes: each part's tunable fields as JSON, by path."""
-        from strop.programs.saving import state_of
-
-        return state_of(self)
+        return saving.state_of(self)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the instructions, demos and settings to a JSON file."""
-        from strop.programs.saving import save
-
-        save(self, path)
+        saving.save(self, path)
 
     def load(self, path: str | os.PathLike[str]) -> Self:
         """A new program like this one, with what `save` wrote to `path`."""
-        from strop.programs.saving import load
-
-        return load(self, path)
+        return saving.load(self, path)
 
     def __setattr__(self, name: str, value: object) -> None:
         raise dataclasses.FrozenInstanceError(
@@ -206,12 +193,7 @@ def _make_dataclass(cls: type[Module]) -> None:
                 f"`{name}: strop.Module = ...`."
             )
     dataclasses.dataclass(frozen=True)(cls)
-    for field in dataclasses.fields(cast(Any, cls)):
-        if hasattr(Module, field.name):
-            raise ConfigError(
-                f"{cls.__name__} cannot have a field {field.name!r}, since every module has "
-                f"a `.{field.name}` of its own. Give the field another name."
-            )
+    _refuse_shadowing(cls)
     del cls.__setattr__, cls.__delattr__  # ours says more, and allows a second @dataclass
     initialize = cls.__init__
 
@@ -221,3 +203,24 @@ def _make_dataclass(cls: type[Module]) -> None:
         tree.separate_twins(self)
 
     cls.__init__ = __init__  # type: ignore[assignment, method-assign]
+
+
+def _refuse_shadowing(cls: type[Module]) -> None:
+    """Refuse a field or a method that would take the place of one that strop relies on."""
+    fields = {field.name for field in dataclasses.fields(cast(Any, cls))}
+    ours = [base for base in cls.__mro__ if base.__module__.startswith("strop.")]
+    for name in (name for base in ours for name in vars(base) if not name.startswith("__")):
+        if name in fields:
+            kind, shadows = "field", any(_is_method(vars(base).get(name)) for base in ours)
+        else:
+            owner = next(base for base in cls.__mro__ if name in vars(base))
+            kind, shadows = "method or attribute", owner not in ours and name not in _FOR_CALLERS
+        if shadows:
+            raise ConfigError(
+                f"{cls.__name__} cannot have a {kind} {name!r}, since strop gives it a "
+                f"`.{name}` of its own. Give yours another name."
+            )
+
+
+def _is_method(value: object) -> bool:
+    return inspect.isfunction(value) or isinstance(value, property | cached_property)

@@ -13,6 +13,7 @@ from strop.runtime.concurrency.bridge import call_user
 from strop.runtime.encoding import plain, to_text
 from strop.runtime.errors import ConfigError
 from strop.runtime.scope import current
+from strop.signatures.identity import row_identity
 from strop.signatures.record import Record
 
 if TYPE_CHECKING:
@@ -129,10 +130,8 @@ class Neighbours:
         own = {name for name in self._compared if name in demo and demo[name] is not None}
         theirs = {name for name in inputs if inputs[name] is not None}
         shared = own & theirs
-        return bool(shared and shared in (own, theirs)) and all(
-            to_text(demo[name]).casefold().split() == to_text(inputs[name]).casefold().split()
-            for name in shared
-        )
+        whole = bool(shared) and shared in (own, theirs)
+        return whole and row_identity(demo, shared) == row_identity(inputs, shared)
 
     async def _embed(self, texts: list[str]) -> "NDArray[Any]":
         import numpy as np

@@ -2,15 +2,17 @@
 
 import dataclasses
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, ClassVar, Self, TypeVar, overload
+from typing import Any, ClassVar, Self, TypedDict, TypeVar, Unpack
+
+import msgspec
 
 from strop.models.choice import as_model
 from strop.models.client import call_model
 from strop.models.protocol import Model
 from strop.programs.module import Module, Out
-from strop.programs.neighbours import Neighbours, Vectorizer
+from strop.programs.neighbours import Neighbours, SavedNeighbours, Vectorizer
 from strop.programs.prompt import (
     Rendered,
     check_template,
@@ -19,15 +21,16 @@ from strop.programs.prompt import (
     row_turns,
     system_turn,
 )
+from strop.runtime.checks import check_names, spell_out_options
 from strop.runtime.concurrency.bridge import run_sync
 from strop.runtime.errors import ConfigError, InvalidOutputError, suggest
 from strop.runtime.messages import Message, Prompt
 from strop.runtime.scope import current
 from strop.signatures.field import REASONING, TARGET, answer_names
-from strop.signatures.record import Prediction, Record
-from strop.signatures.signature import Signature, as_signature
+from strop.signatures.record import Record
+from strop.signatures.signature import Outputs, Signature, as_signature
 
-T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
 Demos = Iterable[Mapping[str, Any]]
 
 _FENCE = re.compile(r"^```[a-zA-Z]*+[ \t]*+\r?\n(?=\s*+\{)", re.MULTILINE)
@@ -68,51 +71,71 @@ class Predictor(Module[Out]):
 
     @cached_property
     def prompt(self) -> Prompt:
+        """The part of its requests that is the same in every call."""
         system = system_turn(self.signature, self.instructions)
         demos = demo_turns(self.signature, self.demos, self.template)
         return Prompt((system, *demos), self.signature.schema, settings=self.settings)
 
-    def turns(self, inputs: Mapping[str, Any]) -> tuple[Message, ...]:
+    def _turns(self, inputs: Mapping[str, Any]) -> tuple[Message, ...]:
         return row_turns(inputs, self.template, current().feedback)
 
-    def render(self, /, **inputs: Any) -> Rendered:
+    def __render__(self, inputs: dict[str, Any]) -> Rendered:
         inputs = self.signature.check_inputs(inputs)
-        prompt = (run_sync(self.for_inputs(inputs)) if self.neighbours else self).prompt
-        return Rendered([*prompt.messages, *self.turns(inputs)], prompt.schema)
+        prompt = (run_sync(self._for_inputs(inputs)) if self.neighbours else self).prompt
+        return Rendered([*prompt.messages, *self._turns(inputs)], prompt.schema)
 
     def neighbours_among(self, rows: Demos, k: int, vectorizer: Vectorizer) -> Neighbours:
         """A value for the field `neighbours`, with the rows checked like demos."""
         demos = tuple(_demo(self.signature, row, n) for n, row in enumerate(rows, 1))
         return Neighbours(demos, tuple(self.signature.inputs), k, vectorizer)
 
-    async def for_inputs(self, inputs: Mapping[str, Any]) -> Self:
+    async def _for_inputs(self, inputs: Mapping[str, Any]) -> Self:
         """This predictor, with the demos that it shows for these inputs."""
         near = await self.neighbours.nearest(inputs) if self.neighbours else []
         demos = [*self.demos, *(demo for demo in near if demo not in self.demos)]
         return dataclasses.replace(self, demos=demos, neighbours=None)
 
     async def __run__(self, inputs: dict[str, Any]) -> Out:
-        shown = await self.for_inputs(inputs) if self.neighbours else self
-        return await shown.respond(inputs)
+        shown = await self._for_inputs(inputs) if self.neighbours else self
+        return await shown._respond(inputs)
 
-    async def respond(self, inputs: dict[str, Any]) -> Out:
-        return await self.ask(self.prompt, self.turns(inputs))
+    async def _respond(self, inputs: dict[str, Any]) -> Out:
+        return await self._ask(self.prompt, self._turns(inputs))
 
-    async def ask(self, prompt: Prompt, turns: tuple[Message, ...]) -> Out:
+    async def _ask(self, prompt: Prompt, turns: tuple[Message, ...]) -> Out:
         """Get the outputs, with one request for a repair if the reply is invalid."""
         reply = await call_model(self.llm, prompt, turns)
         try:
-            return self.read(reply.content)
+            return self._read(reply.content)
         except InvalidOutputError as error:
             said = Message("assistant", reply.content or "(nothing)")
             reply = await call_model(self.llm, prompt, (*turns, said, repair_turn(str(error))))
-        return self.read(reply.content)
+        return self._read(reply.content)
 
-    def read(self, reply: str) -> Out:
+    def _read(self, reply: str) -> Out:
         """The outputs in a reply, which may follow a `<think>` block or sit in a code fence."""
         if not (reply.startswith("{") and reply.endswith("}")):
             reply = _unwrap(reply.strip())
         return self.signature.parse_outputs(reply)
+
+    def __extra_state__(self) -> dict[str, Any]:
+        state: dict[str, Any] = {
+            side: {name: field.type_text for name, field in getattr(self.signature, side).items()}
+            for side in ("inputs", "outputs")
+        }
+        if self.llm:
+            state["model"] = {"name": self.llm.name, "settings": self.llm.settings}
+        if self.neighbours:
+            state["neighbours"] = self.neighbours.saved()
+        return state
+
+    def __loaded__(self, values: dict[str, Any], vectorizer: "Vectorizer | None") -> dict[str, Any]:
+        if values.get("neighbours") is None:
+            return values | {"neighbours": None}
+        saved = msgspec.convert(values["neighbours"], SavedNeighbours)
+        own = self.neighbours.vectorizer if self.neighbours else None
+        chosen = saved.vectorizer_from(vectorizer or own)
+        return values | {"neighbours": self.neighbours_among(saved.demos, saved.k, chosen)}
 
     def __fingerprint__(self) -> Any:
         return [super().__fingerprint__(), self.prompt.digest]
@@ -123,27 +146,37 @@ class Predictor(Module[Out]):
         )
 
 
-@overload
+class PredictorOptions(TypedDict, total=False):
+    """What every function that makes a predictor takes."""
+
+    instructions: str | None
+    """The start of the system turn. By default, the signature's."""
+    demos: Demos
+    """Dicts of inputs and outputs, sent as earlier turns."""
+    template: str | None
+    """The wording of the user's turn."""
+    llm: Model | str | None
+    """A model for this predictor alone."""
+    settings: Mapping[str, Any]
+    """Sampling settings, such as `temperature`, that go on top of the model's."""
+
+
+def lists_predictor_options(function: F) -> F:
+    return spell_out_options(function, {"demos": (), "settings": {}})
+
+
+def predictor_fields(signature: Signature[Any], options: PredictorOptions) -> dict[str, Any]:
+    """A predictor's fields, from the options that a user gave."""
+    check_names(options, PredictorOptions.__annotations__, owner="A predictor")
+    if options.get("instructions") is None:
+        return {**options, "instructions": signature.instructions}
+    return dict(options)
+
+
+@lists_predictor_options
 def module(
-    signature: str,
-    /,
-    *,
-    llm: Model | str | None = None,
-    demos: Demos = (),
-    template: str | None = None,
-    instructions: str | None = None,
-) -> Predictor[Prediction]: ...
-@overload
-def module(
-    signature: Signature[T],
-    /,
-    *,
-    llm: Model | str | None = None,
-    demos: Demos = (),
-    template: str | None = None,
-    instructions: str | None = None,
-) -> Predictor[T]: ...
-def module(signature: str | Signature[Any], /, **options: Any) -> Predictor[Any]:
+    signature: str | Signature[Outputs], /, **options: Unpack[PredictorOptions]
+) -> Predictor[Outputs]:
     """A program that asks a model for the signature's outputs.
 
     `demos` are dicts of inputs and outputs. `template` words the user's turn, as in
@@ -153,16 +186,13 @@ def module(signature: str | Signature[Any], /, **options: Any) -> Predictor[Any]
     >>> triage(ticket="Checkout fails for everyone").priority
     """
     declared = as_signature(signature)
-    if options.get("instructions") is None:
-        options["instructions"] = declared.instructions
-    return Predictor(declared, **options)
+    return Predictor(declared, **predictor_fields(declared, options))
 
 
-@overload
-def chain_of_thought(signature: str, /, **options: Any) -> Predictor[Prediction]: ...
-@overload
-def chain_of_thought(signature: Signature[T], /, **options: Any) -> Predictor[T]: ...
-def chain_of_thought(signature: str | Signature[Any], /, **options: Any) -> Predictor[Any]:
+@lists_predictor_options
+def chain_of_thought(
+    signature: str | Signature[Outputs], /, **options: Unpack[PredictorOptions]
+) -> Predictor[Outputs]:
     """Like `module`, with a `reasoning` output that the model writes first."""
     return module(as_signature(signature).with_reasoning(), **options)
 

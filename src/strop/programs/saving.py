@@ -5,25 +5,38 @@ import math
 import os
 import re
 from collections.abc import Iterator, Mapping
-from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, ClassVar, TypeVar, cast
 
 import msgspec
 
-from strop.programs.module import Module
-from strop.programs.neighbours import SavedNeighbours, Vectorizer
-from strop.programs.predictor import Predictor
-from strop.programs.tree import fields_of, join
+from strop.programs import tree
+from strop.programs.neighbours import Vectorizer
 from strop.runtime.encoding import jsonable
 from strop.runtime.errors import StorageError, StropError
 from strop.runtime.files import write_whole
+from strop.runtime.formats import JsonFormat
 from strop.runtime.secrets import redact
 
-M = TypeVar("M", bound=Module)
+M = TypeVar("M", bound="Saveable")
 State = dict[str, dict[str, Any]]
 
-FORMAT, VERSION = "strop.program", 1
+FORMAT = JsonFormat("strop.program", 1, "a saved program")
 _DESCRIPTIVE = ("type", "inputs", "outputs", "model")  # checked or shown, but never loaded
+
+
+class Saveable(tree.Node):
+    """How a part of a program is saved and loaded."""
+
+    __saved__: ClassVar[tuple[str, ...]] = ()
+    """The fields that are saved, besides numbers and bools."""
+
+    def __extra_state__(self) -> dict[str, Any]:
+        """What is saved that is not a field's own value."""
+        return {}
+
+    def __loaded__(self, values: dict[str, Any], vectorizer: "Vectorizer | None") -> dict[str, Any]:
+        """The fields to set, given the saved values."""
+        return values
 
 
 class _Saved(msgspec.Struct):
@@ -32,8 +45,8 @@ class _Saved(msgspec.Struct):
     modules: State
 
 
-def state_of(program: Module) -> State:
-    states = {path: _state(part) for path, part in program.walk()}
+def state_of(program: Saveable) -> State:
+    states = {path: _state(part) for path, part in tree.walk(program)}
     # Demos keep their images, which elsewhere are written as digests.
     encoded = msgspec.json.encode(
         states, enc_hook=lambda value: getattr(value, "data_url", None) or jsonable(value)
@@ -41,72 +54,42 @@ def state_of(program: Module) -> State:
     return msgspec.json.decode(redact(encoded), type=State)
 
 
-def save(program: Module, path: str | os.PathLike[str]) -> None:
-    encoded = msgspec.json.encode(_Saved(FORMAT, VERSION, state_of(program)))
+def save(program: Saveable, path: str | os.PathLike[str]) -> None:
+    encoded = msgspec.json.encode(_Saved(FORMAT.name, FORMAT.version, state_of(program)))
     write_whole(path, msgspec.json.format(encoded) + b"\n")
 
 
 def load(program: M, path: str | os.PathLike[str], vectorizer: "Vectorizer | None" = None) -> M:
-    try:
-        text = Path(path).expanduser().read_text(encoding="utf-8-sig")
-        saved = msgspec.json.decode(text, type=_Saved)
-    except OSError as error:
-        raise StorageError(f"Cannot read {path}: {error.strerror}.") from None
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise StorageError(f"{path} is not a saved program: {error}.") from None
-    if saved.format != FORMAT:
-        raise StorageError(f"{path} is not a saved program: its format is {saved.format!r:.40}.")
-    if saved.version > VERSION:
-        raise StorageError(f"{path} was saved by a newer strop. Upgrade strop to load it.")
-    return with_state(program, saved.modules, str(path), vectorizer)
-
-
-def with_state(program: M, state: State, source: str, vectorizer: "Vectorizer | None" = None) -> M:
     """The program with a saved state, or an error that lists every way in which they differ."""
-    parts = dict(program.walk())
-    problems = [f"{path!r} is saved, but not in the program" for path in state if path not in parts]
-    for path, part in parts.items():
-        where = repr(path) if path else "the program"
-        if path not in state:
+    state = FORMAT.read(path, _Saved).modules
+    parts = dict(tree.walk(program))
+    problems = [f"{at!r} is saved, but not in the program" for at in state if at not in parts]
+    for at, part in parts.items():
+        where = repr(at) if at else "the program"
+        if at not in state:
             problems.append(f"{where} is in the program, but not saved")
-        elif differences := list(_differences(part, state[path])):
+        elif differences := list(_differences(part, state[at])):
             problems += [f"{where}: {difference}" for difference in differences]
         else:
             values = {
                 name: _loaded(value, getattr(part, name))
-                for name, value in state[path].items()
-                if name not in _DESCRIPTIVE
+                for name, value in state[at].items()
+                # A field may be called `type`, but text by that name is the class's name.
+                if name in tree.fields_of(part) and not (name == "type" and isinstance(value, str))
             }
             try:
-                if isinstance(part, Predictor):
-                    values["neighbours"] = _neighbours(part, values.get("neighbours"), vectorizer)
-                program = program.update({join(path, name): values[name] for name in values})
+                values = part.__loaded__(values, vectorizer)
+                program = tree.update(program, {tree.join(at, n): values[n] for n in values})
             except (StropError, TypeError, msgspec.ValidationError) as error:
                 problems.append(f"{where}: {error}")
     if problems:
         listed = "".join(f"\n- {problem}" for problem in problems)
-        raise StorageError(f"{source} does not fit this program, so nothing was loaded:{listed}")
+        raise StorageError(f"{path} does not fit this program, so nothing was loaded:{listed}")
     return program
 
 
-def _neighbours(part: Predictor[Any], saved: Any, vectorizer: "Vectorizer | None") -> Any:
-    if saved is None:
-        return None
-    found = msgspec.convert(saved, SavedNeighbours)
-    own = part.neighbours.vectorizer if part.neighbours else None
-    return part.neighbours_among(found.demos, found.k, found.vectorizer_from(vectorizer or own))
-
-
-def _state(part: Module) -> dict[str, Any]:
-    state: dict[str, Any] = {"type": type(part).__name__}
-    if isinstance(part, Predictor):
-        for side in ("inputs", "outputs"):
-            fields = getattr(part.signature, side)
-            state[side] = {name: field.type_text for name, field in fields.items()}
-        if part.llm:
-            state["model"] = {"name": part.llm.name, "settings": part.llm.settings}
-        if part.neighbours:
-            state["neighbours"] = part.neighbours.saved()
+def _state(part: Saveable) -> dict[str, Any]:
+    state = {"type": type(part).__name__, **part.__extra_state__()}
     # Other text stays out, since a user's module may well hold a key or a password.
     for field in dataclasses.fields(cast(Any, part)):
         value = getattr(part, field.name)
@@ -132,10 +115,11 @@ def _loaded(saved: Any, present: Any) -> Any:
     return saved
 
 
-def _differences(part: Module, saved: Mapping[str, Any]) -> Iterator[str]:
-    own = _state(part)
+def _differences(part: Saveable, saved: Mapping[str, Any]) -> Iterator[str]:
+    own, fields = part.__extra_state__(), tree.fields_of(part)
     for side in ("input", "output"):
-        ours, theirs = own.get(f"{side}s", {}), saved.get(f"{side}s", {})
+        key = f"{side}s"
+        ours, theirs = own.get(key, {}), {} if key in fields else saved.get(key, {})
         for name in {**ours, **theirs}:
             if name not in theirs:
                 yield f"the {side} {name!r} is in the program, but not saved"
@@ -146,5 +130,5 @@ def _differences(part: Module, saved: Mapping[str, Any]) -> Iterator[str]:
             ):
                 yield f"the {side} {name!r} is {ours[name]}, but was saved as {theirs[name]}"
     for name in saved:
-        if name not in _DESCRIPTIVE and name not in fields_of(part):
+        if name not in _DESCRIPTIVE and name not in fields:
             yield f"the field {name!r} is saved, but not in the program"

@@ -1,9 +1,9 @@
-"""A call, told as it happens: steps, tools, and each predictor's outputs as they arrive."""
+"""A streamed call: steps, tools, and each predictor's outputs as they arrive."""
 
 import asyncio
 import contextlib
 import re
-from collections.abc import AsyncGenerator, Callable, Generator
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from contextvars import Context
 from dataclasses import dataclass
 from queue import SimpleQueue
@@ -12,7 +12,6 @@ from typing import Any, Literal
 from msgspec.structs import replace
 from pydantic_core import from_json
 
-from strop.programs.module import Module
 from strop.runtime.concurrency.bridge import run_sync
 from strop.runtime.scope import SCOPE, current
 from strop.runtime.trace import Event, Recorder, Trace
@@ -21,6 +20,7 @@ from strop.signatures.record import Prediction
 from strop.signatures.signature import Signature
 
 UpdateKind = Literal["step_start", "step_end", "tool_start", "tool_end", "partial", "final"]
+Call = Callable[[], Coroutine[Any, Any, Any]]
 
 _THOUGHTS = re.compile(r"\s*<think>.*?(?:</think>|\Z)", re.DOTALL)
 _NUMERIC = "0123456789+-.eE"
@@ -28,7 +28,7 @@ _NUMERIC = "0123456789+-.eE"
 
 @dataclass(frozen=True)
 class Update:
-    """One piece of news from a streamed call.
+    """Something that happened during a streamed call.
 
     `event` is the module, tool or model call that it is about. The `outputs` of a `partial` are
     all that has arrived of one reply, with `None` for the rest, and replace those of the one
@@ -49,13 +49,11 @@ class Update:
         return self.event.name
 
 
-def stream(
-    program: Module, inputs: dict[str, Any], context: Context
-) -> Generator[Update, None, None]:
+def stream(begin: Call, context: Context) -> Generator[Update, None, None]:
     updates: SimpleQueue[Update | None] = SimpleQueue()
 
     async def start() -> asyncio.Task[Any]:
-        return _start(program, inputs, context, updates.put)
+        return _start(begin, context, updates.put)
 
     call = run_sync(start())
     try:
@@ -66,15 +64,11 @@ def stream(
             call.get_loop().call_soon_threadsafe(call.cancel)
 
 
-async def astream(
-    program: Module, inputs: dict[str, Any], context: Context
-) -> AsyncGenerator[Update, None]:
+async def astream(begin: Call, context: Context) -> AsyncGenerator[Update, None]:
     updates: asyncio.Queue[Update | None] = asyncio.Queue()
     loop = asyncio.get_running_loop()
     # A model may write from a thread, and a sync `forward` may call on another loop.
-    call = _start(
-        program, inputs, context, lambda each: loop.call_soon_threadsafe(updates.put_nowait, each)
-    )
+    call = _start(begin, context, lambda each: loop.call_soon_threadsafe(updates.put_nowait, each))
     try:
         while update := await updates.get():
             yield update
@@ -85,21 +79,20 @@ async def astream(
 
 
 def _start(
-    program: Module,
-    inputs: dict[str, Any],
+    begin: Call,
     context: Context,
     send: Callable[[Update | None], object],
 ) -> asyncio.Task[Any]:
-    """Begin the call in the context that asked for it. Its last word to `send` is `None`."""
+    """Begin the call in the context that asked for it. `send` gets `None` at the end."""
     scope = context.run(current)
     reporter = _Reporter(send, scope.on_text)
     listeners = (*scope.listeners, reporter)
     # No waiter: the caller's thread is busy reading the stream.
     streaming = replace(
-        scope, listeners=listeners, on_text=reporter.hear, waiter=None, sync_call=None
+        scope, listeners=listeners, on_text=reporter.on_text, waiter=None, sync_call=None
     )
     context.run(SCOPE.set, streaming)
-    call = asyncio.get_running_loop().create_task(program.acall(**inputs), context=context)
+    call = asyncio.get_running_loop().create_task(begin(), context=context)
     if scope.sync_call:  # so that it is cancelled with the row
         scope.sync_call.tasks.add(call)
 
@@ -121,15 +114,15 @@ class _Reporter:
         self.send = send
         self.outer = outer
         self.root: Event | None = None
-        self.drafts: dict[int, _Draft] = {}
+        self.partials: dict[int, _Partial] = {}
 
     def opened(self, event: Event, recorder: Recorder) -> None:
         if self.root is None:
             self.root = event
         elif event.kind != "model":
             self.send(Update("tool_start" if event.kind == "tool" else "step_start", event))
-        elif asker := current().module:
-            self.drafts[id(event)] = _Draft(asker.interface)
+        elif module := current().module:
+            self.partials[id(event)] = _Partial(module.interface)
 
     def closed(self, event: Event, recorder: Recorder) -> None:
         if event is self.root:
@@ -138,21 +131,21 @@ class _Reporter:
         elif event.kind != "model":
             kind: UpdateKind = "tool_end" if event.kind == "tool" else "step_end"
             self.send(Update(kind, event, event.outputs))
-        elif (draft := self.drafts.pop(id(event), None)) and event.replayed:
-            self._show(event, draft, event.outputs.content)
+        elif (partial := self.partials.pop(id(event), None)) and event.replayed:
+            self._show(event, partial, event.outputs.content)
 
-    def hear(self, event: Event, text: str | None) -> None:
+    def on_text(self, event: Event, text: str | None) -> None:
         if self.outer:  # this call is a step of another stream
             self.outer(event, text)
-        if draft := self.drafts.get(id(event)):
-            self._show(event, draft, "" if text is None else draft.text + text)
+        if partial := self.partials.get(id(event)):
+            self._show(event, partial, "" if text is None else partial.text + text)
 
-    def _show(self, event: Event, draft: "_Draft", text: str) -> None:
-        if draft.read(text):
-            self.send(Update("partial", event, Prediction(draft.values)))
+    def _show(self, event: Event, partial: "_Partial", text: str) -> None:
+        if partial.read(text):
+            self.send(Update("partial", event, Prediction(partial.values)))
 
 
-class _Draft:
+class _Partial:
     """The typed outputs in the beginning of a reply.
 
     Free text grows letter by letter. A number or a choice shows only once it is whole, since

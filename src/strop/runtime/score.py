@@ -11,6 +11,7 @@ from strop.runtime.errors import MetricError
 
 Grade = Literal["I", "P", "C"]
 GRADES: dict[str, float] = {"I": 0.0, "P": 0.5, "C": 1.0}
+FORMS = "a bool, a finite number, 'C', 'P' or 'I', a Score, or {'score': ..., 'feedback': ...}"
 
 _set = object.__setattr__
 
@@ -96,7 +97,4 @@ def _read(given: Any) -> tuple[float, bool]:
         given = given.item()
     if isinstance(given, numbers.Real | Decimal) and math.isfinite(given):
         return float(given), given is True
-    raise MetricError(
-        "A metric returns a bool, a finite number, 'C', 'P' or 'I', a Score, or "
-        f"{{'score': ..., 'feedback': ...}}, not {given!r:.80}."
-    )
+    raise MetricError(f"A metric returns {FORMS}, not {given!r:.80}.")

@@ -15,7 +15,7 @@ from strop.runtime.fingerprint import fingerprint, name_of
 from strop.runtime.score import Score
 from strop.runtime.trace import Trace
 from strop.scoring.columns import need_column
-from strop.scoring.metric import Metric
+from strop.scoring.metric import Metric, arguments_for, check_metric
 from strop.signatures.field import answer_names
 from strop.signatures.record import Prediction, Row
 from strop.signatures.signature import Signature
@@ -34,7 +34,7 @@ _COMPARISONS = {
 
 def to_metric(given: MetricLike) -> Metric:
     """A metric as it is, or a function `(prediction, expected)` as a metric."""
-    return given if isinstance(given, Metric) else metric_custom(given)
+    return check_metric(given) if isinstance(given, Metric) else metric_custom(given)
 
 
 def metric_custom(
@@ -134,7 +134,7 @@ class _Function(Metric):
 
     def __call__(self, prediction: Any, expected: Any, program_trace: Trace | None = None) -> Score:
         # A sync function runs right here, so that an async metric can call this one.
-        args, kwargs = self._call(*self._arguments(prediction, expected, program_trace))
+        args, kwargs = self._call(*arguments_for(self, prediction, expected, program_trace))
         result = self.function(*args, **kwargs)
         return Score.of(run_sync(_awaited(result)) if inspect.isawaitable(result) else result)
 
@@ -245,7 +245,7 @@ def _wrap(
         raise MetricError(f"`field` is the name of a column, not {field!r:.40}.")
     if isinstance(given, Metric):
         return _Relabelled(
-            inner=given,
+            inner=check_metric(given),
             name=name or given.name,
             field=field or given.field,
             higher_is_better=higher_is_better,

@@ -1,5 +1,6 @@
 """The one contract that every scorer and metric meets."""
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -14,7 +15,10 @@ from strop.signatures.signature import Signature, as_prediction
 
 
 class Metric(ABC):
-    """A metric, with what a run needs to know of it. `to_metric` makes one of any function."""
+    """A metric, with what a run needs to know of it. Any function will do in place of one.
+
+    A subclass sets `name`, and writes `score` and `identity`. The rest is optional.
+    """
 
     name: str
     higher_is_better: bool = True
@@ -63,21 +67,43 @@ class Metric(ABC):
     async def acall(
         self, prediction: Any, expected: Any, program_trace: Trace | None = None
     ) -> Score:
-        return await self.score(*self._arguments(prediction, expected, program_trace))
+        return await self.score(*arguments_for(self, prediction, expected, program_trace))
 
-    def _arguments(
-        self, prediction: Any, expected: Any, trace: Trace | None
-    ) -> tuple[Prediction | None, Row, Trace | None]:
-        if self.sees_trace and trace is None:
-            raise MetricError(
-                f"{self.name} needs a trace. Use it in evaluate, Task or compile, "
-                "or pass program_trace=."
-            )
-        if not isinstance(expected, Mapping):
-            raise MetricError(
-                f"`expected` is a whole row, such as {{'target': {expected!r:.40}}}, "
-                f"not a {type(expected).__name__}."
-            )
-        row = expected if isinstance(expected, Row) else Row(expected)
-        failed = prediction is None and self.sees_trace
-        return None if failed else as_prediction(prediction), row, trace
+
+def arguments_for(
+    metric: Metric, prediction: Any, expected: Any, trace: Trace | None
+) -> tuple[Prediction | None, Row, Trace | None]:
+    """What `score` takes, from what a user passed in a direct call."""
+    if metric.sees_trace and trace is None:
+        raise MetricError(
+            f"{metric.name} needs a trace. Use it in evaluate, Task or compile, "
+            "or pass program_trace=."
+        )
+    if not isinstance(expected, Mapping):
+        raise MetricError(
+            f"`expected` is a whole row, such as {{'target': {expected!r:.40}}}, "
+            f"not a {type(expected).__name__}."
+        )
+    row = expected if isinstance(expected, Row) else Row(expected)
+    failed = prediction is None and metric.sees_trace
+    return None if failed else as_prediction(prediction), row, trace
+
+
+def check_metric(metric: Metric) -> Metric:
+    """Refuse a subclass that has put one of the contract's names to another use."""
+    kinds: dict[str, Any] = {"name": str, "field": str | None, "sees_trace": bool}
+    misused = [name for name in kinds if not isinstance(getattr(metric, name, None), kinds[name])]
+    for name in ("score", "identity", "targets", "judges", "with_judge", "acall"):
+        arguments = list(inspect.signature(getattr(Metric, name)).parameters)[1:]
+        try:
+            inspect.signature(getattr(metric, name)).bind(*arguments)
+        except TypeError:
+            misused.append(name)
+    if not inspect.iscoroutinefunction(metric.score):
+        misused.append("score")
+    if misused:
+        raise MetricError(
+            f"{type(metric).__name__}.{misused[0]} is not what strop expects of a metric's "
+            f"`{misused[0]}`: see help(strop.Metric). If it is for your own use, rename it."
+        )
+    return metric

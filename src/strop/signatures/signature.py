@@ -16,15 +16,16 @@ from strop.signatures.field import LENIENT, REASONING, Field, explain
 from strop.signatures.parse import parse
 from strop.signatures.record import Prediction, typed_prediction
 
-Out = TypeVar("Out", covariant=True, default=Prediction)
-ModelOut = TypeVar("ModelOut", bound=BaseModel)
+Outputs = TypeVar("Outputs", covariant=True, default=Prediction)
+"""What a call gives: the output model, or for a signature given as text, a `Prediction`."""
+OutputModel = TypeVar("OutputModel", bound=BaseModel)
 
 BARE = "result"
 """What a bare value is called, when it comes from a program that declares no outputs."""
 
 
 @dataclass(frozen=True)
-class Signature(Generic[Out]):
+class Signature(Generic[Outputs]):
     """What goes in and what comes out. Make one with `signature`.
 
     `outputs` is empty for a user's `Module`, whose outputs are whatever `forward` returns.
@@ -50,15 +51,15 @@ class Signature(Generic[Out]):
             raise InputError(f"Bad input. {explain(error)}.") from None
         return dict(iter(checked)) if self.input_model else checked
 
-    def check_outputs(self, outputs: Mapping[str, Any]) -> Out:
+    def check_outputs(self, outputs: Mapping[str, Any]) -> Outputs:
         """The outputs as their declared types."""
         return self._outputs(self._output_adapter.validate_python, outputs)
 
-    def parse_outputs(self, text: str | bytes) -> Out:
+    def parse_outputs(self, text: str | bytes) -> Outputs:
         """The outputs that a JSON object holds."""
         return self._outputs(self._output_adapter.validate_json, text)
 
-    def _outputs(self, validate: Callable[..., Any], given: Any) -> Out:
+    def _outputs(self, validate: Callable[..., Any], given: Any) -> Outputs:
         try:
             checked = validate(given, by_name=True)
         except ValidationError as error:
@@ -66,10 +67,10 @@ class Signature(Generic[Out]):
         if given and not (checked.model_fields_set if self.output_model else checked):
             raise InvalidOutputError(f"It has none of the fields {', '.join(self.outputs)}")
         if self.output_model:
-            return cast(Out, checked)
+            return cast(Outputs, checked)
         if len(checked) < len(self.outputs):
             checked = {name: checked.get(name) for name in self.outputs}
-        return cast(Out, typed_prediction(checked, self.outputs))
+        return cast(Outputs, typed_prediction(checked, self.outputs))
 
     @cached_property
     def schema(self) -> dict[str, Any]:
@@ -86,7 +87,7 @@ class Signature(Generic[Out]):
             schema |= {"required": list(self.outputs), "additionalProperties": False}
         return schema
 
-    def with_reasoning(self) -> "Signature[Out]":
+    def with_reasoning(self) -> "Signature[Outputs]":
         """This signature with a `reasoning` output before the others."""
         if REASONING in self.inputs or REASONING in self.outputs:
             raise SignatureError("The signature already has a field called 'reasoning'.")
@@ -130,8 +131,8 @@ class _Reasoning(BaseModel):
 def signature(text: str, /, instructions: str = "") -> Signature[Prediction]: ...
 @overload
 def signature(
-    *, inputs: type[BaseModel], outputs: type[ModelOut], instructions: str = ""
-) -> Signature[ModelOut]: ...
+    *, inputs: type[BaseModel], outputs: type[OutputModel], instructions: str = ""
+) -> Signature[OutputModel]: ...
 def signature(
     text: str | None = None,
     /,

@@ -5,11 +5,12 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Any, TypeVar
 
-from strop.programs.arguments import caller, check_count, check_module
+from strop.programs.arguments import caller, check_module
 from strop.programs.module import Module, Out
-from strop.programs.modules.attempts import Retrying, Reward, discard, read_reward
+from strop.programs.modules.attempts import Retrying, discard
+from strop.runtime.checks import check_count
 from strop.runtime.errors import ConfigError, InvalidOutputError
-from strop.runtime.score import GRADES
+from strop.runtime.score import GRADES, Score
 from strop.runtime.tracing import this_call
 from strop.signatures.record import Prediction, Record
 
@@ -43,18 +44,18 @@ class Asserted(Retrying[Out]):
             for checks in (self.hard, self.soft)
         ]
 
-    async def rate(self, prediction: Prediction, inputs: Record) -> Reward:
-        """1 if every check holds, above 0 if the hard ones do, and lower for each that fails."""
+    async def rate(self, prediction: Prediction, inputs: Record) -> Score:
+        """A pass if all checks hold, above 0 if the hard ones do, and lower for each failure."""
         hard, soft = [await _failures(checks, prediction, inputs) for checks in self._checks]
         reward = 1 - len(hard) - len(soft) / (len(self._checks[1]) + 1)
         feedback = "\n".join(f"Failed check: {message}" for message in hard + soft)
-        return Reward(reward, feedback, passed=not feedback)
+        return Score(reward if feedback else True, feedback)
 
     async def __run__(self, inputs: dict[str, Any]) -> Out:
         attempts = await self.up_to(1 + self.max_retries, inputs)
         best = self.best(attempts)
-        reward, unmet, _ = best.reward
-        if reward <= 0:
+        unmet = best.reward.feedback
+        if best.reward <= 0:
             discard([best])
             tries = f"None of {len(attempts)} attempts" if attempts[1:] else "No attempt"
             raise InvalidOutputError(f"{tries} passed the hard checks. {unmet}")
@@ -97,8 +98,8 @@ async def _failures(checks: Ready, prediction: Prediction, inputs: Record) -> li
         except AssertionError as error:
             passed, detail = False, str(error)
         if _is_score(passed):
-            score, detail, _ = read_reward(passed)
-            passed = score >= 1
+            score = Score.of(passed)
+            passed, detail = score >= 1, score.feedback or ""
         if not passed:
             failures.append(f"{message} ({detail})" if detail else message)
     return failures
@@ -107,4 +108,4 @@ async def _failures(checks: Ready, prediction: Prediction, inputs: Record) -> li
 def _is_score(result: object) -> bool:
     if isinstance(result, str):
         return result in GRADES
-    return hasattr(result, "feedback") or (isinstance(result, Mapping) and "score" in result)
+    return isinstance(result, Score) or (isinstance(result, Mapping) and "score" in result)

@@ -1,26 +1,27 @@
 """Several tries at one call, of which the best is kept."""
 
-import math
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from types import EllipsisType
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, cast
+from typing import Any, ClassVar, Generic, TypeVar, cast
 
-from strop.programs.arguments import caller, check_count, check_module
+from strop.programs.arguments import caller, check_module
 from strop.programs.module import Module, Out
 from strop.programs.prompt import Rendered
+from strop.runtime.checks import check_count
 from strop.runtime.encoding import to_text
 from strop.runtime.errors import (
     CallError,
     ConfigError,
     InvalidOutputError,
+    MetricError,
     RefusedError,
     StropError,
     TruncatedError,
 )
 from strop.runtime.scope import current, scoped
-from strop.runtime.score import GRADES
+from strop.runtime.score import FORMS, Score
 from strop.runtime.trace import Event
 from strop.runtime.tracing import below, gather, this_call
 from strop.signatures.field import answer_names
@@ -30,20 +31,13 @@ from strop.signatures.signature import Signature, as_prediction
 T = TypeVar("T")
 
 
-class Reward(NamedTuple):
-    value: float
-    feedback: str = ""
-    passed: bool = False
-    """Whether there is no need to try again."""
-
-
 @dataclass(eq=False)
 class Attempt(Generic[T]):
     """One call of a module: what it gave, or why its answer was unusable, and how it was rated."""
 
     event: Event
     error: CallError | None = None
-    reward: Reward = Reward(-math.inf)  # noqa: RUF009
+    reward: Score = Score(0)  # noqa: RUF009 (it is frozen)
 
     @property
     def result(self) -> T:
@@ -99,24 +93,6 @@ def discard(attempts: Iterable[Attempt[Any]]) -> None:
                 event.note(discarded=True)
 
 
-def read_reward(result: Any) -> Reward:
-    """What a reward function returned. A bare number never passes: 1 may be its scale's worst."""
-    if isinstance(result, Mapping):
-        value, feedback = result.get("score"), result.get("feedback")
-    else:
-        value, feedback = result, getattr(result, "feedback", None)
-    if getattr(value, "ndim", None) == 0:  # NumPy's scalars
-        value = cast(Any, value).item()
-    graded = isinstance(value, bool | str) or getattr(value, "passed", False)
-    number: Any = GRADES.get(value) if isinstance(value, str) else value
-    if not hasattr(number, "__float__") or not math.isfinite(number := float(number)):
-        raise StropError(
-            "A reward must be a bool, a finite number, 'C', 'P' or 'I', a Score or "
-            f"{{'score': ..., 'feedback': ...}}, not {result!r:.80}."
-        )
-    return Reward(number, str(feedback or ""), passed=graded and number == 1)
-
-
 class Retrying(Module[Out]):
     """Calls a module until an answer is good enough, and gives the best one."""
 
@@ -129,12 +105,15 @@ class Retrying(Module[Out]):
     def interface(self) -> Signature[Any]:
         return self.module.interface
 
-    def render(self, /, **inputs: Any) -> Rendered:
+    def __render__(self, inputs: dict[str, Any]) -> Rendered:
         """The first attempt's request."""
-        return self.module.render(**inputs)
+        return self.module.__render__(inputs)
 
-    async def rate(self, prediction: Prediction, inputs: Record) -> Reward:
+    async def rate(self, prediction: Prediction, inputs: Record) -> Score:
         raise NotImplementedError
+
+    def suffices(self, reward: Score) -> bool:
+        return reward.passed
 
     async def rated(self, inputs: dict[str, Any], advice: str = "") -> Attempt[Out]:
         made = await attempt(self.module, inputs, advice)
@@ -146,8 +125,10 @@ class Retrying(Module[Out]):
 
     async def up_to(self, most: int, inputs: dict[str, Any]) -> list[Attempt[Out]]:
         attempts = [await self.rated(inputs)]
-        while len(attempts) < most and not attempts[-1].reward.passed:
-            attempts.append(await self.rated(inputs, attempts[-1].advice if self.advises else ""))
+        while len(attempts) < most and (
+            (last := attempts[-1]).error or not self.suffices(last.reward)
+        ):
+            attempts.append(await self.rated(inputs, last.advice if self.advises else ""))
         return attempts
 
     def best(self, attempts: list[Attempt[T]]) -> Attempt[T]:
@@ -174,11 +155,18 @@ class Refine(Retrying[Out]):
     def _reward(self) -> Callable[[Prediction, Record], Awaitable[Any]]:
         return caller(self.reward_fn, "reward_fn=", "prediction", "inputs")
 
-    async def rate(self, prediction: Prediction, inputs: Record) -> Reward:
-        value, feedback, passed = read_reward(await self._reward(prediction, inputs))
-        if not isinstance(self.threshold, EllipsisType):
-            passed = self.threshold is not None and value >= self.threshold
-        return Reward(value, feedback or f"That scored {value:g}.", passed)
+    async def rate(self, prediction: Prediction, inputs: Record) -> Score:
+        given = await self._reward(prediction, inputs)
+        try:
+            reward = Score.of(given)
+        except MetricError:  # the program is at fault, not the run's metric
+            raise StropError(f"A reward must be {FORMS}, not {given!r:.80}.") from None
+        return Score(reward, reward.feedback or f"That scored {reward.value:g}.")
+
+    def suffices(self, reward: Score) -> bool:
+        if isinstance(self.threshold, EllipsisType):
+            return reward.passed
+        return self.threshold is not None and reward >= self.threshold
 
     async def __run__(self, inputs: dict[str, Any]) -> Out:
         return self.best(await self.up_to(self.n, inputs)).result

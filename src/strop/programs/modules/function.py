@@ -3,17 +3,14 @@
 import inspect
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any, TypeVar, overload
+from typing import Any
 
 from pydantic import BaseModel
 
 from strop.programs.module import Module, Out
 from strop.runtime.concurrency.bridge import call_user
 from strop.runtime.errors import ConfigError, InvalidOutputError
-from strop.signatures.record import Prediction
-from strop.signatures.signature import Signature, as_signature, parameters_of
-
-T = TypeVar("T")
+from strop.signatures.signature import Outputs, Signature, as_signature, parameters_of
 
 
 class Function(Module[Out]):
@@ -62,11 +59,7 @@ class Function(Module[Out]):
         )
 
 
-@overload
-def module_fn(signature: str, function: Callable[..., Any]) -> Module[Prediction]: ...
-@overload
-def module_fn(signature: Signature[T], function: Callable[..., Any]) -> Module[T]: ...
-def module_fn(signature: str | Signature[Any], function: Callable[..., Any]) -> Module[Any]:
+def module_fn(signature: str | Signature[Outputs], function: Callable[..., Any]) -> Module[Outputs]:
     """A sync or async function as a program. It returns a dict, or a bare value for one output.
 
     >>> shout = module_fn("text -> answer", lambda text: text.upper())

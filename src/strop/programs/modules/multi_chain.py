@@ -2,20 +2,21 @@
 
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, TypeVar, overload
+from typing import Any, Unpack
 
-from strop.programs.arguments import check_count
 from strop.programs.module import Module, Out
 from strop.programs.modules.attempts import attempt, discard, usable
 from strop.programs.modules.ensemble import dissenters
-from strop.programs.predictor import chain_of_thought
+from strop.programs.predictor import (
+    PredictorOptions,
+    chain_of_thought,
+    lists_predictor_options,
+)
+from strop.runtime.checks import check_count
 from strop.runtime.errors import SignatureError
 from strop.runtime.tracing import gather
 from strop.signatures.field import Field
-from strop.signatures.record import Prediction
-from strop.signatures.signature import Signature, as_signature
-
-T = TypeVar("T")
+from strop.signatures.signature import Outputs, Signature, as_signature
 
 # Not required, so that a labelled row can serve as a demo.
 _ATTEMPTS = Field(
@@ -49,13 +50,10 @@ class MultiChain(Module[Out]):
         return result
 
 
-@overload
-def multi_chain_comparison(signature: str, /, m: int = 3, **options: Any) -> Module[Prediction]: ...
-@overload
-def multi_chain_comparison(signature: Signature[T], /, m: int = 3, **options: Any) -> Module[T]: ...
+@lists_predictor_options
 def multi_chain_comparison(
-    signature: str | Signature[Any], /, m: int = 3, **options: Any
-) -> Module[Any]:
+    signature: str | Signature[Outputs], /, m: int = 3, **options: Unpack[PredictorOptions]
+) -> Module[Outputs]:
     """Draw `m` chains of thought side by side, then answer in the light of them all.
 
     Its predictors are `chain` and `compare`. Both get `options`, which are those of `module`.

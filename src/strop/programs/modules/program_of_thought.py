@@ -5,23 +5,25 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, TypeVar, overload
+from typing import Any, Unpack
 
-from strop.programs.arguments import check_count
 from strop.programs.module import Module, Out
-from strop.programs.modules.attempts import Reward, attempt, discard
+from strop.programs.modules.attempts import attempt, discard
 from strop.programs.modules.rag import is_data
-from strop.programs.predictor import module
+from strop.programs.predictor import (
+    PredictorOptions,
+    lists_predictor_options,
+    module,
+)
 from strop.programs.prompt import Rendered
 from strop.programs.tools import sandbox
+from strop.runtime.checks import check_count
 from strop.runtime.encoding import plain
 from strop.runtime.errors import ConfigError, InvalidOutputError
+from strop.runtime.score import Score
 from strop.runtime.tracing import this_call
 from strop.signatures.field import Field
-from strop.signatures.record import Prediction
-from strop.signatures.signature import Signature, as_signature
-
-T = TypeVar("T")
+from strop.signatures.signature import Outputs, Signature, as_signature
 
 _FENCED = re.compile(r"\s*```\w*\n(.*)\n```\s*", re.DOTALL)
 
@@ -46,9 +48,9 @@ class ProgramOfThought(Module[Out]):
 
     __label__ = "program_of_thought"
 
-    def render(self, /, **inputs: Any) -> Rendered:
+    def __render__(self, inputs: dict[str, Any]) -> Rendered:
         """The first request for code."""
-        return self.write.render(**inputs)
+        return self.write.__render__(inputs)
 
     async def __run__(self, inputs: dict[str, Any]) -> Out:
         variables = {name: plain(inputs.get(name)) for name in _variables(self.signature)}
@@ -62,7 +64,7 @@ class ProgramOfThought(Module[Out]):
             try:
                 return await self._result_of(code, variables)
             except InvalidOutputError as error:
-                written.reward = Reward(0, str(error))
+                written.reward = Score(0, str(error))
                 advice = written.advice
                 discard([written])
         raise InvalidOutputError(
@@ -81,23 +83,16 @@ class ProgramOfThought(Module[Out]):
         return self.signature.check_outputs({names[0]: value})
 
 
-@overload
+@lists_predictor_options
 def program_of_thought(
-    signature: str, /, max_iterations: int = 3, **options: Any
-) -> Module[Prediction]: ...
-@overload
-def program_of_thought(
-    signature: Signature[T], /, max_iterations: int = 3, **options: Any
-) -> Module[T]: ...
-def program_of_thought(
-    signature: str | Signature[Any],
+    signature: str | Signature[Outputs],
     /,
     max_iterations: int = 3,
     *,
     max_seconds: float = 5.0,
     max_megabytes: float = 256.0,
-    **options: Any,
-) -> Module[Any]:
+    **options: Unpack[PredictorOptions],
+) -> Module[Outputs]:
     """The model writes Python, and what that gives in a sandbox is the answer.
 
     Code that fails is sent back with its error, up to `max_iterations` tries in all. The

@@ -4,21 +4,23 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
-from typing import Any, TypeVar, overload
+from typing import Any, Unpack
 
-from strop.programs.arguments import caller, check_count
+from strop.programs.arguments import caller
 from strop.programs.module import Module, Out
-from strop.programs.predictor import module
+from strop.programs.predictor import (
+    PredictorOptions,
+    lists_predictor_options,
+    module,
+)
+from strop.runtime.checks import check_count
 from strop.runtime.encoding import to_text
 from strop.runtime.errors import ConfigError, SignatureError, StropError, suggest
 from strop.runtime.messages import Attachment
 from strop.runtime.tracing import span
 from strop.signatures.field import Field
 from strop.signatures.media import History
-from strop.signatures.record import Prediction
-from strop.signatures.signature import Signature, as_signature
-
-T = TypeVar("T")
+from strop.signatures.signature import Outputs, Signature, as_signature
 
 
 class Rag(Module[Out]):
@@ -60,24 +62,17 @@ class Rag(Module[Out]):
         )
 
 
-@overload
+@lists_predictor_options
 def rag_module(
-    signature: str, /, retriever: Callable[..., Any], k: int = 5, **options: Any
-) -> Module[Prediction]: ...
-@overload
-def rag_module(
-    signature: Signature[T], /, retriever: Callable[..., Any], k: int = 5, **options: Any
-) -> Module[T]: ...
-def rag_module(
-    signature: str | Signature[Any],
+    signature: str | Signature[Outputs],
     /,
     retriever: Callable[..., Any],
     k: int = 5,
     *,
     query: str | None = None,
     context: str = "context",
-    **options: Any,
-) -> Module[Any]:
+    **options: Unpack[PredictorOptions],
+) -> Module[Outputs]:
     """Answer from the first `k` passages that `retriever(query, k)` returns.
 
     `query` names the input to search for, by default the first. The passages become the input

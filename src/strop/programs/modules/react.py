@@ -1,21 +1,23 @@
 """An agent: a predictor that may call tools before it answers."""
 
 from functools import cached_property, partial
-from typing import Any, TypeVar, cast, overload
+from typing import Any, Unpack, cast
 
 from strop.models.client import call_model
-from strop.programs.arguments import check_count
 from strop.programs.module import Out
-from strop.programs.predictor import Predictor
+from strop.programs.predictor import (
+    Predictor,
+    PredictorOptions,
+    lists_predictor_options,
+    predictor_fields,
+)
 from strop.programs.prompt import demo_turns, repair_turn, system_turn
 from strop.programs.tools.toolbox import Toolbox, Tools, answer, describe, toolbox
+from strop.runtime.checks import check_count
 from strop.runtime.errors import InvalidOutputError
 from strop.runtime.messages import Message, Prompt, ToolSpec
 from strop.runtime.tracing import gather, this_call
-from strop.signatures.record import Prediction
-from strop.signatures.signature import Signature, as_signature
-
-T = TypeVar("T")
+from strop.signatures.signature import Outputs, Signature, as_signature
 
 _METHOD = "Use the tools to find out what you need. Then give your final answer as follows."
 _ON_DEMOS = "The worked examples leave out the tool calls that led to their answers."
@@ -51,9 +53,9 @@ class Agent(Predictor[Out]):
         settings = {**self.settings, "tool_choice": "none"}
         return Prompt(self.prompt.messages, self.prompt.schema, self._specs, settings)
 
-    async def respond(self, inputs: dict[str, Any]) -> Out:
+    async def _respond(self, inputs: dict[str, Any]) -> Out:
         event, tools = this_call()[0], cast(Toolbox, self.tools)
-        turns = self.turns(inputs)
+        turns = self._turns(inputs)
         for iteration in range(1, self.max_iterations + 1):
             event.note(iterations=iteration)
             reply = await call_model(self.llm, self.prompt, turns)
@@ -62,32 +64,29 @@ class Agent(Predictor[Out]):
             results = await gather(partial(answer, call, tools) for call in reply.tool_calls)
             turns = (*turns, reply, *results)
         event.note(stopped="max_iterations")
-        return await self.ask(self._closing, (*turns, _LAST_CALL))
+        return await self._ask(self._closing, (*turns, _LAST_CALL))
 
     async def _conclude(self, turns: tuple[Message, ...], reply: Message) -> Out:
         """The outputs in a last reply. One in prose is asked for again, under the schema."""
         try:
-            return self.read(reply.content)
+            return self._read(reply.content)
         except InvalidOutputError as error:
             said = reply if reply.content else Message("assistant", "(nothing)")
             turns = (*turns, said, repair_turn(str(error)))
-        return self.read((await call_model(self.llm, self._closing, turns)).content)
+        return self._read((await call_model(self.llm, self._closing, turns)).content)
 
     def __repr__(self) -> str:
         return f"<react {self.signature}, with {', '.join(cast(Toolbox, self.tools))}>"
 
 
-@overload
+@lists_predictor_options
 def react(
-    signature: str, /, tools: Tools, max_iterations: int = 10, **options: Any
-) -> Predictor[Prediction]: ...
-@overload
-def react(
-    signature: Signature[T], /, tools: Tools, max_iterations: int = 10, **options: Any
-) -> Predictor[T]: ...
-def react(
-    signature: str | Signature[Any], /, tools: Tools, max_iterations: int = 10, **options: Any
-) -> Predictor[Any]:
+    signature: str | Signature[Outputs],
+    /,
+    tools: Tools,
+    max_iterations: int = 10,
+    **options: Unpack[PredictorOptions],
+) -> Predictor[Outputs]:
     """An agent that calls tools, through the provider's own tool calling, until it can answer.
 
     A tool is a typed function, sync or async, a module, or one of `mcp_tools`; a dict names
@@ -98,6 +97,5 @@ def react(
     >>> agent = react("question -> answer", tools=[stock])
     """
     declared = as_signature(signature)
-    if options.get("instructions") is None:
-        options["instructions"] = declared.instructions
-    return Agent(declared, tools=tools, max_iterations=max_iterations, **options)
+    fields = predictor_fields(declared, options)
+    return Agent(declared, tools=tools, max_iterations=max_iterations, **fields)

@@ -13,7 +13,7 @@ from strop.runtime.errors import DataError, MetricError
 from strop.runtime.score import Score
 from strop.runtime.trace import Trace
 from strop.scoring.columns import choose_column, choose_output, label_column, of_the_row
-from strop.scoring.metric import Metric
+from strop.scoring.metric import Metric, arguments_for
 from strop.scoring.rules.text import fold
 from strop.scoring.values import COLLECTIONS, is_empty, same, simple, spellings
 from strop.signatures.field import TARGET
@@ -51,7 +51,7 @@ class Rule(Metric):
         return self._score(prediction, row)
 
     def __call__(self, prediction: Any, expected: Any, program_trace: Trace | None = None) -> Score:
-        return self._score(*self._arguments(prediction, expected, None)[:2])
+        return self._score(*arguments_for(self, prediction, expected, None)[:2])
 
     def _score(self, prediction: Prediction | None, row: Row) -> Score:
         assert prediction is not None

@@ -341,15 +341,15 @@ def test_a_module_must_name_its_inputs_and_leave_its_own_names_alone():
 
     with pytest.raises(strop.ConfigError, match="must name its inputs"):
         Vague()(q="?")
-    with pytest.raises(strop.ConfigError, match="cannot have a field 'run'"):
+    with pytest.raises(strop.ConfigError, match="cannot have a field 'update'"):
 
         class Shadows(strop.Module):
-            run: strop.Module = strop.module("q -> a")
+            update: strop.Module = strop.module("q -> a")
 
 
 def test_values_that_json_lacks_are_saved_too():
     class Tuned(strop.Module):
-        saved = ("labels",)
+        __saved__ = ("labels",)
         k: int | None = 3
         limit: float = 1.0
         labels: tuple = ()
