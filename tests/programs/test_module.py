@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from stand_in import serve
 
 import strop
-from strop.programs.prompt import fenced
+from strop.programs.rendering import fenced
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(16)
 

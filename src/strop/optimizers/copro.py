@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from strop.models.protocol import Model
 from strop.programs.module import Module
 from strop.programs.predictor import module
-from strop.programs.prompt import fenced
+from strop.programs.rendering import fenced
 from strop.runtime.checks import check_count
 from strop.search.optimizer import Optimizer, SearchPlan, check_tunable
 from strop.search.proposing.instructions import (

@@ -10,7 +10,7 @@ from strop.log.records import TracedSample
 from strop.models.protocol import Model
 from strop.programs.module import Module
 from strop.programs.predictor import Predictor, module
-from strop.programs.prompt import fenced
+from strop.programs.rendering import fenced
 from strop.runtime.checks import check_count
 from strop.search.optimizer import Optimizer, SearchPlan, check_tunable
 from strop.search.proposing.demos import DemoSet, calls_in, with_demos

@@ -56,9 +56,9 @@ class _AsyncCall(Protocol):
     def __get__(self, of: _Runs[T], cls: Any, /) -> Callable[..., Async[T]]: ...
 
 
-def typed_call(method: Callable[..., Any]) -> _Call:
+def typed_call(method: Any) -> _Call:
     return cast(_Call, method)
 
 
-def typed_acall(method: Callable[..., Any]) -> _AsyncCall:
+def typed_acall(method: Any) -> _AsyncCall:
     return cast(_AsyncCall, method)

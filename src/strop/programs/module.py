@@ -13,7 +13,7 @@ from typing_extensions import TypeVar
 
 from strop.programs import saving, streaming, tree
 from strop.programs.call_types import typed_acall, typed_call
-from strop.programs.prompt import Rendered
+from strop.programs.rendering import Rendered
 from strop.runtime.concurrency.bridge import call_user, run_sync
 from strop.runtime.errors import ConfigError
 from strop.runtime.scope import current

@@ -13,7 +13,7 @@ from strop.models.client import call_model
 from strop.models.protocol import Model
 from strop.programs.module import Module, Out
 from strop.programs.neighbours import Neighbours, SavedNeighbours, Vectorizer
-from strop.programs.prompt import (
+from strop.programs.rendering import (
     Rendered,
     check_template,
     demo_turns,

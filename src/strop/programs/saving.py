@@ -63,23 +63,25 @@ def load(program: M, path: str | os.PathLike[str], vectorizer: "Vectorizer | Non
     """The program with a saved state, or an error that lists every way in which they differ."""
     state = FORMAT.read(path, _Saved).modules
     parts = dict(tree.walk(program))
-    problems = [f"{at!r} is saved, but not in the program" for at in state if at not in parts]
-    for at, part in parts.items():
-        where = repr(at) if at else "the program"
-        if at not in state:
+    problems = [
+        f"{address!r} is saved, but not in the program" for address in state if address not in parts
+    ]
+    for address, part in parts.items():
+        where = repr(address) if address else "the program"
+        if address not in state:
             problems.append(f"{where} is in the program, but not saved")
-        elif differences := list(_differences(part, state[at])):
+        elif differences := list(_differences(part, state[address])):
             problems += [f"{where}: {difference}" for difference in differences]
         else:
             values = {
                 name: _loaded(value, getattr(part, name))
-                for name, value in state[at].items()
+                for name, value in state[address].items()
                 # A field may be called `type`, but text by that name is the class's name.
                 if name in tree.fields_of(part) and not (name == "type" and isinstance(value, str))
             }
             try:
                 values = part.__loaded__(values, vectorizer)
-                program = tree.update(program, {tree.join(at, n): values[n] for n in values})
+                program = tree.update(program, {tree.join(address, n): values[n] for n in values})
             except (StropError, TypeError, msgspec.ValidationError) as error:
                 problems.append(f"{where}: {error}")
     if problems:

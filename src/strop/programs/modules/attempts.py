@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic, TypeVar, cast
 
 from strop.programs.arguments import caller, check_module
 from strop.programs.module import Module, Out
-from strop.programs.prompt import Rendered
+from strop.programs.rendering import Rendered
 from strop.runtime.checks import check_count
 from strop.runtime.encoding import to_text
 from strop.runtime.errors import (

@@ -15,7 +15,7 @@ from strop.programs.predictor import (
     lists_predictor_options,
     module,
 )
-from strop.programs.prompt import Rendered
+from strop.programs.rendering import Rendered
 from strop.programs.tools import sandbox
 from strop.runtime.checks import check_count
 from strop.runtime.encoding import plain

@@ -11,7 +11,7 @@ from strop.programs.predictor import (
     lists_predictor_options,
     predictor_fields,
 )
-from strop.programs.prompt import demo_turns, repair_turn, system_turn
+from strop.programs.rendering import demo_turns, repair_turn, system_turn
 from strop.programs.tools.toolbox import Toolbox, Tools, answer, describe, toolbox
 from strop.runtime.checks import check_count
 from strop.runtime.errors import InvalidOutputError

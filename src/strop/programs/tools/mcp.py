@@ -12,6 +12,7 @@ from functools import cached_property, partial
 from typing import Any, Self, TextIO, cast
 
 from strop.programs.tools.toolbox import Tool
+from strop.runtime.checks import check_seconds
 from strop.runtime.encoding import to_text
 from strop.runtime.errors import (
     AccessError,
@@ -57,8 +58,7 @@ def mcp_tools(
         )
     elif env:
         raise ConfigError("env= is for a server that is given as a command.")
-    if not (isinstance(timeout, int | float) and timeout > 0):
-        raise ConfigError(f"timeout= must be a number of seconds above 0, not {timeout!r:.60}.")
+    check_seconds("timeout=", timeout)
     chosen = None if only is None else [only] if isinstance(only, str) else list(only)
     return McpTools(_Server(server, timeout), chosen)
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from strop.models.protocol import Model
 from strop.programs.predictor import Predictor, module
-from strop.programs.prompt import fenced, row_turns
+from strop.programs.rendering import fenced, row_turns
 from strop.runtime.encoding import to_text
 from strop.runtime.errors import CallError, DataError, Failure, MetricError
 from strop.runtime.fingerprint import describe_model
