@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import bdtr, ndtr, ndtri, stdtrit
 
-from strop.stats.intervals import interval, paired_interval
+from strop.stats.mean import Mean
 
 Array = NDArray[np.float64]
 SIZES = (10, 30, 100, 1000)
@@ -110,9 +110,9 @@ def simulate(kind: str, world: str, rows: int, design: str, trials: int) -> Cell
         z = math.sqrt(0.3) * hidden[0] + math.sqrt(0.1) * hidden[1:, None] + math.sqrt(0.2) * noise
         a, twin, b = (score(z[i] + by).mean(axis=0) for i, by in enumerate((0, 0, shift)))
         clusters = labels.tolist() if clustered else None
-        low, high = interval(a.tolist(), clusters=clusters)
-        least, most = paired_interval(a.tolist(), b.tolist(), clusters=clusters)
-        below, above = paired_interval(a.tolist(), twin.tolist(), clusters=clusters)
+        low, high = Mean().interval(a.tolist(), clusters)
+        least, most = Mean().difference(a.tolist(), b.tolist(), clusters).interval()
+        below, above = Mean().difference(a.tolist(), twin.tolist(), clusters).interval()
         results.append(
             (
                 low <= truth <= high,

@@ -1,10 +1,9 @@
+from .comparison.compare import compare as compare
 from .comparison.comparison import Comparison as Comparison
-from .comparison.comparison import compare as compare
 from .comparison.ranking import Ranking as Ranking
 from .data.splitting import split as split
 from .data.table import read_data as read_data
 from .engine.concurrency import Concurrency as Concurrency
-from .evaluation.checks import CheckError as CheckError
 from .evaluation.evaluate import aevaluate as aevaluate
 from .evaluation.evaluate import arun_dataset as arun_dataset
 from .evaluation.evaluate import evaluate as evaluate
@@ -18,6 +17,7 @@ from .interop.inspect.bridge import as_metric as as_metric
 from .interop.inspect.log import export_inspect as export_inspect
 from .interop.otel import send_to_opentelemetry as send_to_opentelemetry
 from .interop.pydantic_ai import from_pydantic_ai as from_pydantic_ai
+from .log.records import TracedSample as TracedSample
 from .models.choice import configure as configure
 from .models.choice import using as using
 from .models.embeddings.embedder import embedder as embedder
@@ -62,6 +62,7 @@ from .runtime.budget import Budget as Budget
 from .runtime.errors import AccessError as AccessError
 from .runtime.errors import BudgetError as BudgetError
 from .runtime.errors import CallError as CallError
+from .runtime.errors import CheckError as CheckError
 from .runtime.errors import ConfigError as ConfigError
 from .runtime.errors import ContextOverflowError as ContextOverflowError
 from .runtime.errors import DataError as DataError
@@ -101,6 +102,7 @@ from .scoring.rules.overlap import metric_f1 as metric_f1
 from .scoring.rules.overlap import metric_field_match as metric_field_match
 from .search.compiling.compile import acompile as acompile
 from .search.compiling.compile import compile as compile
+from .search.objective import Objective as Objective
 from .search.optimizer import Optimizer as Optimizer
 from .search.optimizer import SearchPlan as SearchPlan
 from .search.race import race as race
@@ -108,6 +110,7 @@ from .search.result import OptimizationResult as OptimizationResult
 from .search.result import optimization_result as optimization_result
 from .search.rows import SearchRow as SearchRow
 from .search.search import Search as Search
+from .search.spending.runner import PendingCall as PendingCall
 from .search.splits import Needs as Needs
 from .search.splits import Splits as Splits
 from .search.trial import Trial as Trial

@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 import strop
 from strop.comparison.diff import diff_states
 from strop.display.report import DiffSection, Report, TableSection
-from strop.stats.intervals import Paired
+from strop.stats.mean import Mean
 
 ROWS = [{"q": f"question {n}", "target": "yes", "topic": "ab"[n % 2]} for n in range(40)]
 
@@ -133,7 +133,7 @@ def test_the_rows_said_to_be_needed_settle_it_in_about_four_tries_of_five():
     needed = strop.compare(run(range(7)), run(range(37, 40))).rows_needed
     rng = np.random.default_rng(0)
     draws = rng.choice([1, -1, 0], p=[7 / 40, 3 / 40, 30 / 40], size=(300, needed))
-    lows = [Paired.of((d < 0).tolist(), (d > 0).tolist()).interval()[0] for d in draws]
+    lows = [Mean().difference((d < 0).tolist(), (d > 0).tolist()).interval()[0] for d in draws]
     assert 0.72 < np.mean(np.array(lows) > 0) < 0.9
 
 

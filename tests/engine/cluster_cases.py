@@ -209,7 +209,7 @@ def test_the_budget_the_cache_and_the_keys_stay_with_the_driver():
         assert (first.status, first.spent.calls, len(server.calls)) == ("partial", 25, 25)
         assert first.scores.count(1) == 25
         rest = strop.evaluate(program, rows, MATCH)
-        assert (rest.tally.replayed, len(server.calls)) == (25, 40)
+        assert (rest.totals.replayed, len(server.calls)) == (25, 40)
 
 
 def test_the_limit_on_requests_holds_and_waiting_for_it_is_no_timeout():
@@ -228,7 +228,7 @@ def test_the_limit_on_requests_holds_and_waiting_for_it_is_no_timeout():
         rows = words(1, 2, "stuck")
         result = strop.evaluate(program, rows, MATCH, llm=server.llm(), concurrency=limits)
     assert (result.scores, server.peak) == ([1, 1, None], 2)
-    assert result.tally.causes == {"timeout": 1}
+    assert result.totals.causes == {"timeout": 1}
 
 
 def test_a_killed_workers_rows_run_again_and_one_that_always_kills_fails_alone(tmp_path):

@@ -236,7 +236,7 @@ def test_a_model_graded_scorer_keeps_to_the_budget_and_to_how_failures_are_filed
     stopped = graded("GRADE: C", budget=strop.Budget(max_calls=1))
     assert (stopped.status, stopped.scores) == ("partial", [1, None])
     failed = graded([strop.ProviderError("down"), "No idea."])
-    assert (failed.n_metric_errors, failed.tally.transient_errors) == (2, 1)
+    assert (failed.n_metric_errors, failed.totals.lost) == (2, 1)
 
 
 def test_a_model_graded_scorer_with_its_own_model_needs_none_of_ours():

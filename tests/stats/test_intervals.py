@@ -10,13 +10,26 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import strop
-from strop.stats.intervals import interval, paired_interval, worst_score
+from strop.stats.mean import Mean
+from strop.stats.scale import Scale
 
 simulation = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "coverage.py"))
 
 score = st.one_of(st.sampled_from([0.0, 0.5, 1.0]), st.floats(0, 1), st.floats(-1e6, 1e6))
 scores = st.lists(score, min_size=1, max_size=30)
 pairs = st.lists(st.tuples(score, score, st.integers(0, 5)), min_size=1, max_size=30)
+
+
+def interval(values, higher_is_better=True, **options):
+    return Mean(Scale(higher_is_better)).interval(values, **options)
+
+
+def paired_interval(a, b, higher_is_better=True, clusters=None):
+    return Mean(Scale(higher_is_better)).difference(a, b, clusters).interval()
+
+
+def worst_score(seen, higher_is_better):
+    return Scale(higher_is_better).including(seen).counted(None)
 
 
 @pytest.mark.parametrize(("right", "rows"), [(0, 25), (25, 25), (1, 1), (7, 10), (431, 1000)])

@@ -136,7 +136,7 @@ def test_unreadable_files_do_not_hide_the_others(viewer, logs):
 def test_the_list_answers_before_it_has_read_every_log(viewer, monkeypatch):
     result = run(name="slow")
     with monkeypatch.context() as patch:
-        patch.setattr(documents, "_PATIENCE", -1)
+        patch.setattr(documents, "_INDEX_SECONDS", -1)
         (listed,) = get(viewer, "index")["runs"]
     assert (listed["name"], listed["summary"]) == ("slow", None)
     assert summaries(viewer)[result.log_path.name]["mean_score"] == result.mean_score

@@ -18,7 +18,7 @@ def cache(
     as_json: o.Json = False,
 ) -> None:
     """Show what the cache holds, or clear it."""
-    from strop.display.text import facts_as_text
+    from strop.display.report import Report
     from strop.models.cache import Cache
 
     with closing(Cache()) as store:
@@ -33,4 +33,4 @@ def cache(
         return
     lines = [] if cleared is None else [("cleared", f"{cleared:,} replies")]
     lines += [(name, f"{count:,} replies") for name, count in counts.items()]
-    print(facts_as_text(f"{store.path} ({size / 1e6:,.1f} MB)", lines or [("empty", "")]))
+    print(Report(f"{store.path} ({size / 1e6:,.1f} MB)", lines or [("empty", "")]).text())

@@ -31,8 +31,8 @@ def compare(
     as_json: o.Json = False,
 ) -> None:
     """Compare runs on the rows that they share."""
+    from strop.comparison.gates import CANNOT_TELL
     from strop.display.text import inert
-    from strop.evaluation.checks import CANNOT_TELL
 
     result = strop.compare(base, *new, metric=metric, cluster=cluster, by=by)
     if as_json or format == "json":

@@ -22,7 +22,7 @@ def doctor(as_json: o.Json = False) -> None:
     from importlib.metadata import version
     from importlib.util import find_spec
 
-    from strop.display.text import facts_as_text
+    from strop.display.report import Report
     from strop.models.providers.chat import provider_statuses
     from strop.runtime.scope import cache_dir, log_dir
 
@@ -42,5 +42,5 @@ def doctor(as_json: o.Json = False) -> None:
         details = ", ".join(filter(None, (provider.variable, provider.endpoint))) or "in process"
         state = f"configured ({details})" if provider.configured else f"no: {provider.hint}"
         lines.append((provider.name, state))
-    print(facts_as_text("Providers", lines))
-    print(facts_as_text("Set-up", [*setup.items(), ("extras", ", ".join(extras) or "none")]))
+    print(Report("Providers", lines).text())
+    print(Report("Set-up", [*setup.items(), ("extras", ", ".join(extras) or "none")]).text())

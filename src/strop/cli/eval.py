@@ -146,7 +146,7 @@ def _tasks_in(path: Path, wanted: str) -> "list[strop.Task]":
 
 
 def _verdict(result: "strop.Evaluation", limit: float | None) -> exits.Exit:
-    outages = result.tally.transient_errors
+    outages = result.totals.lost
     if result.status != "complete" or outages == result.n_samples:
         return exits.Exit.INCOMPLETE
     if limit is None:

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from strop.display.text import one_line
+from strop.programs.saving import State
 from strop.programs.tree import join
 from strop.runtime.encoding import digest, to_text
-
-State = Mapping[str, Mapping[str, Any]]
 
 
 @dataclass(frozen=True)

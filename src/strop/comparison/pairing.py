@@ -1,11 +1,8 @@
-"""Lining runs up on the rows that they share, and saying what makes them hard to compare."""
+"""Pairing runs on the rows that they share, and saying what makes them hard to compare."""
 
-import itertools
-import math
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from statistics import fmean
 from typing import Any
 
 import msgspec
@@ -13,20 +10,14 @@ import msgspec
 from strop.comparison.diff import diff_fields
 from strop.display.text import one_line
 from strop.evaluation.result import Evaluation
-from strop.evaluation.rows import (
-    check_column,
-    cluster_labels,
-    metric_of,
-    pick,
-    scored_rows,
-    scores_of,
-    target_columns,
-)
+from strop.evaluation.rows import check_column, cluster_labels, pick
 from strop.log.records import Sample
+from strop.log.totals import shared_statistic
 from strop.runtime.encoding import digest, to_text
 from strop.runtime.errors import ConfigError, DataError
 from strop.runtime.usage import Usage, total
-from strop.stats.intervals import worst_score
+from strop.stats.paired import PairedTest
+from strop.stats.statistic import Clusters, Statistic
 
 
 class ScoredRow(msgspec.Struct, frozen=True, gc=False):
@@ -37,12 +28,12 @@ class ScoredRow(msgspec.Struct, frozen=True, gc=False):
     inputs: str
     target: int
     """A hash, since a target may be long."""
-    score: float
+    value: Any
+    """What the statistic takes of it."""
     answers: int
     usage: Usage
     latency_ms: float
-    let_down: bool
-    """Whether a provider fault or a timeout hit it, which may say nothing of the program."""
+    provider_failed: bool
 
 
 @dataclass(frozen=True)
@@ -52,13 +43,13 @@ class Side:
     evaluation: Evaluation
     label: str
     rows: list[ScoredRow]
-    scores: list[float]
-    worst: float
-    """What a failure counts as, in all the runs alike."""
+    values: list[Any]
+    statistic: Statistic[Any]
+    """The same for all the runs, so that a failure counts the same in each."""
 
     @property
     def mean(self) -> float:
-        return fmean(self.scores)
+        return self.statistic.estimate(self.values)
 
     def per_answer(self) -> dict[str, float | None]:
         """The solver's mean cost, tokens and latency. Unknown is `None`."""
@@ -73,12 +64,16 @@ class Side:
 
     def samples(self, rows: Sequence[ScoredRow], best: bool) -> Iterator[Sample]:
         """Each row's best or worst epoch, read from the log."""
-        log, scores = self.evaluation.log, scores_of(self.evaluation)
-        epochs, choose = log.start.epochs, max if best == scores.higher_is_better else min
+        log, scores, scale = (
+            self.evaluation.log,
+            self.evaluation.metric_scores,
+            self.statistic.scale,
+        )
+        epochs, choose = log.start.epochs, max if best == scale.higher_is_better else min
 
         def position(row: ScoredRow) -> int:
             own = range(row.index * epochs, (row.index + 1) * epochs)
-            counted = {at: x for at in own if (x := scores.counted(at, self.worst)) is not None}
+            counted = {at: x for at in own if (x := scores.counted(at, scale)) is not None}
             return choose(counted, key=counted.__getitem__)
 
         return (sample for _, sample in log.read_samples(Sample, list(map(position, rows))))
@@ -92,32 +87,36 @@ class Note:
 
 
 @dataclass(frozen=True)
-class Lineup:
+class Pairing:
     """Runs whose rows are in the same order. `clusters` and `groups` follow that order."""
 
     sides: list[Side]
     notes: list[Note]
     cluster: str | None
-    clusters: list[Hashable] | None
+    clusters: Clusters
     by: str | None
     groups: list[Any] | None
 
+    def test(self, a: Side, b: Side, level: float) -> PairedTest:
+        rows = enumerate(zip(a.rows, b.rows, strict=True))
+        lost = [n for n, (old, new) in rows if old.provider_failed or new.provider_failed]
+        return PairedTest(a.statistic, a.values, b.values, self.clusters, lost, level)
 
-def line_up(
+
+def pair_rows(
     runs: Sequence[Evaluation], metric: str | None, cluster: str | None, by: str | None
-) -> Lineup:
+) -> Pairing:
     runs, labels = _on_one_metric(runs, metric), _labels(runs)
     columns = [column for run in runs for column in run.log.start.data.columns]
     check_column("cluster", cluster, columns)
     check_column("by", by, columns)
-    seen = itertools.chain.from_iterable(scores_of(run).values for run in runs)
-    worst = worst_score(filter(math.isfinite, seen), runs[0].higher_is_better)
+    statistic = shared_statistic([run.metric_scores for run in runs])
     by_id = all(run.log.start.data.has_ids for run in runs)
 
     cells: dict[str, dict[str, Any]] = {column: {} for column in (cluster, by) if column}
-    targets = sorted(set(columns).intersection(*map(target_columns, runs)))
+    targets = sorted(set(columns).intersection(*(run.target_columns for run in runs)))
     inputs = _common_inputs(runs)
-    found = [dict(_read(run, worst, by_id, inputs, targets, cells)) for run in runs]
+    found = [dict(_read(run, statistic, by_id, inputs, targets, cells)) for run in runs]
     shared = list(found[0])
     for rows in found[1:]:
         shared = [identity for identity in shared if identity in rows]
@@ -127,9 +126,9 @@ def line_up(
     sides = []
     for run, label, rows in zip(runs, labels, found, strict=True):
         kept = [rows[identity] for identity in shared]
-        sides.append(Side(run, label, kept, [row.score for row in kept], worst))
+        sides.append(Side(run, label, kept, [row.value for row in kept], statistic))
     ordered = {column: list(map(known.get, shared)) for column, known in cells.items()}
-    return Lineup(
+    return Pairing(
         sides,
         notes=[*_run_notes(sides), *_scorer_notes(sides), *_data_notes(sides)],
         cluster=cluster,
@@ -141,11 +140,11 @@ def line_up(
 
 def _on_one_metric(runs: Sequence[Evaluation], metric: str | None) -> list[Evaluation]:
     """The metric that was named, else the first that all have, else each run's own."""
-    names = [runs[0].metric, *runs[0].tally.scores]
-    common = (name for name in names if all(name in run.tally.scores for run in runs))
+    names = [runs[0].metric, *runs[0].totals.scores]
+    common = (name for name in names if all(name in run.totals.scores for run in runs))
     metric = metric or next(common, None)
     chosen = [run[metric] if metric else run for run in runs]
-    if len({scores_of(run).higher_is_better for run in chosen}) > 1:
+    if len({run.higher_is_better for run in chosen}) > 1:
         listed = ", ".join(
             f"{'higher' if run.higher_is_better else 'lower'} for {run.metric}" for run in chosen
         )
@@ -177,16 +176,16 @@ def _common_inputs(runs: Sequence[Evaluation]) -> list[str] | None:
 
 def _read(
     run: Evaluation,
-    worst: float,
+    statistic: Statistic[Any],
     by_id: bool,
     inputs: list[str] | None,
     targets: list[str],
     cells: dict[str, dict[str, Any]],
 ) -> Iterator[tuple[str, ScoredRow]]:
     """Each scored row by its identity. It adds to `cells` what no earlier run had."""
-    outages = run.tally.transient_errors > 0
+    outages = run.totals.lost > 0
     met: Counter[str] = Counter()
-    for score, samples in scored_rows(run, worst):
+    for value, samples in run.scored_rows(statistic):
         first = samples[0]
         given, _, occurrence = first.key.partition("#")
         if inputs:
@@ -204,17 +203,13 @@ def _read(
                 first.id,
                 inputs=given,
                 target=hash(to_text(pick(first.data, targets))),
-                score=score,
+                value=value,
                 answers=len(samples),
                 usage=total([sample.usage for sample in samples]),
                 latency_ms=sum([sample.latency_ms or 0.0 for sample in samples]),
-                let_down=outages and any(map(_let_down, samples)),
+                provider_failed=outages and any(sample.provider_failed for sample in samples),
             ),
         )
-
-
-def _let_down(sample: Sample) -> bool:
-    return sample.failure is not None and sample.failure.transient
 
 
 def _nothing_shared(
@@ -234,27 +229,27 @@ def _nothing_shared(
 
 def _run_notes(sides: list[Side]) -> Iterator[Note]:
     runs = [side.evaluation for side in sides]
-    failed = any(run.tally.causes for run in runs)
-    if failed and not runs[0].higher_is_better and len({x for s in sides for x in s.scores}) == 1:
+    failed = any(run.totals.causes for run in runs)
+    scores = (side.statistic.score(value) for side in sides for value in side.values)
+    if failed and not runs[0].higher_is_better and len(set(scores)) == 1:
         text = "Failures count as the worst score seen, which here is as good as every other."
         yield Note(text, blocks=True)
     for side in sides:
         run = side.evaluation
         if run.status != "complete":
             why = f" ({one_line(run.stop_reason, 200)})" if run.stop_reason else ""
-            done = f"{run.tally.finished:,} of {run.n_samples:,} samples finished"
+            done = f"{run.totals.finished:,} of {run.n_samples:,} samples finished"
             yield Note(f"{side.label} is {run.status}: {done}{why}.", blocks=True)
-        if outages := run.tally.transient_errors:
+        if outages := run.totals.lost:
             yield Note(f"{side.label} lost {outages:,} of its samples to timeouts or the provider.")
         if shown := run.log.start.demo_rows:
             yield Note(f"{side.label} has {shown:,} of its rows among its demos, answers and all.")
 
 
 def _scorer_notes(sides: list[Side]) -> Iterator[Note]:
-    first = metric_of(sides[0].evaluation)
+    first = sides[0].evaluation.metric_scores.metric
     for side in sides[1:]:
-        other = metric_of(side.evaluation)
-        assert first and other
+        other = side.evaluation.metric_scores.metric
         if first.identity == other.identity:
             continue
         changes = list(diff_fields(first.identity, other.identity))
@@ -277,9 +272,9 @@ def _data_notes(sides: list[Side]) -> Iterator[Note]:
             f"{'' if same else 'The data differs. '}Only the rows scored in every run are "
             f"compared: {shared:,}, out of {sizes}."
         )
-    lined = list(zip(*(side.rows for side in sides), strict=True))
-    inputs = [rows[0].id for rows in lined if len({row.inputs for row in rows}) > 1]
-    targets = [rows[0].id for rows in lined if len({row.target for row in rows}) > 1]
+    paired = list(zip(*(side.rows for side in sides), strict=True))
+    inputs = [rows[0].id for rows in paired if len({row.inputs for row in rows}) > 1]
+    targets = [rows[0].id for rows in paired if len({row.target for row in rows}) > 1]
     for what, ids in (("inputs", inputs), ("targets", targets)):
         if ids:
             yield Note(

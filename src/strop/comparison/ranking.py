@@ -4,23 +4,22 @@ import itertools
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from statistics import fmean
 from typing import Any
 
 from strop.comparison import report as words
 from strop.comparison.comparison import Comparison
-from strop.comparison.pairing import Lineup
+from strop.comparison.gates import Gate, Gated
+from strop.comparison.pairing import Pairing
 from strop.display.report import Report, TableSection, first_of
 from strop.display.text import number
-from strop.evaluation.checks import Gate, Gated
 from strop.evaluation.result import Evaluation
-from strop.evaluation.rows import groups_of, take
+from strop.evaluation.rows import groups_of
 from strop.runtime.encoding import plain, to_text
-from strop.stats.intervals import corrected_level
+from strop.stats.statistic import LEVEL, corrected_level, take
 
 
 @dataclass(frozen=True)
-class Standing:
+class RankedRun:
     """One run's place. `index` is where it came among the arguments of `compare`, from 0."""
 
     index: int
@@ -40,38 +39,38 @@ class Ranking(Gated):
     >>> ranking.standings[0].label, ranking.winner, ranking.between(0, 2).verdict
     """
 
-    def __init__(self, lineup: Lineup) -> None:
-        self.lineup = lineup
-        self.n_pairs = math.comb(len(lineup.sides), 2)
-        self.level = corrected_level(0.95, self.n_pairs)
-        self.notes = [note.text for note in lineup.notes]
+    def __init__(self, pairing: Pairing) -> None:
+        self.pairing = pairing
+        self.n_pairs = math.comb(len(pairing.sides), 2)
+        self.level = corrected_level(LEVEL, self.n_pairs)
+        self.notes = [note.text for note in pairing.notes]
         self._comparisons: dict[tuple[int, int], Comparison] = {}
 
     def between(self, a: int, b: int) -> Comparison:
         """The run given at position `b` against the one at `a`."""
         if (a, b) not in self._comparisons:
-            sides = self.lineup.sides
-            self._comparisons[a, b] = Comparison(self.lineup, sides[a], sides[b], self.level)
+            sides = self.pairing.sides
+            self._comparisons[a, b] = Comparison(self.pairing, sides[a], sides[b], self.level)
         return self._comparisons[a, b]
 
     @cached_property
-    def standings(self) -> list[Standing]:
+    def standings(self) -> list[RankedRun]:
         """The best mean score first."""
-        sides = self.lineup.sides
+        sides = self.pairing.sides
         beaten = [0] * len(sides)
         for a, b in self._pairs():
             verdict = self.between(a, b).verdict
             beaten[a] += verdict == "better"
             beaten[b] += verdict == "worse"
         standings = [
-            Standing(n, side.label, side.evaluation, side.mean, 1 + beaten[n])
+            RankedRun(n, side.label, side.evaluation, side.mean, 1 + beaten[n])
             for n, side in enumerate(sides)
         ]
         descending = sides[0].evaluation.higher_is_better
-        return sorted(standings, key=lambda standing: standing.mean_score, reverse=descending)
+        return sorted(standings, key=lambda run: run.mean_score, reverse=descending)
 
     @property
-    def winner(self) -> Standing | None:
+    def winner(self) -> RankedRun | None:
         """The run that is shown to be better than every other, if there is one."""
         first, *others = self.standings
         clear = all(self.between(first.index, other.index).verdict == "worse" for other in others)
@@ -89,11 +88,11 @@ class Ranking(Gated):
     def to_dict(self) -> dict[str, Any]:
         """Everything as JSON data. Runs are referred to by their `index`."""
         data = {
-            **words.lineup_as_data(self.lineup, self.level),
+            **words.pairing_as_data(self.pairing, self.level),
             "winner": self.winner and self.winner.index,
             "standings": [
                 {"index": each.index, "rank": each.rank}
-                | words.side_as_data(self.lineup.sides[each.index])
+                | words.side_as_data(self.pairing.sides[each.index])
                 for each in self.standings
             ],
             "pairs": [
@@ -104,28 +103,28 @@ class Ranking(Gated):
         return dict(plain(data))
 
     def report(self) -> Report:
-        lineup, leader = self.lineup, self.standings[0]
+        pairing, leader = self.pairing, self.standings[0]
         title = f"{leader.label} {'is the best' if self.winner else 'leads, but not clearly,'} of"
         direction = "" if leader.evaluation.higher_is_better else " (lower is better)"
         facts = [
             *(("NOTE", note) for note in self.notes),
             ("metric", f"{leader.evaluation.metric}{direction}"),
-            ("rows", words.shared_rows(lineup)),
+            ("rows", words.shared_rows(pairing)),
             ("intervals", f"{100 * self.level:.4g}% each, corrected for {self.n_pairs} pairs"),
         ]
         tables = [self._standings_table(), *map(self._against, dict.fromkeys([leader.index, 0]))]
-        if lineup.by:
+        if pairing.by:
             tables.append(self._groups_table())
-        return Report(f"{title} {len(lineup.sides)} runs", facts, tables)
+        return Report(f"{title} {len(pairing.sides)} runs", facts, tables)
 
     def _with_first(self) -> list[Comparison]:
-        return [self.between(0, n) for n in range(1, len(self.lineup.sides))]
+        return [self.between(0, n) for n in range(1, len(self.pairing.sides))]
 
     def _pairs(self) -> list[tuple[int, int]]:
-        return list(itertools.combinations(range(len(self.lineup.sides)), 2))
+        return list(itertools.combinations(range(len(self.pairing.sides)), 2))
 
     def _standings_table(self) -> TableSection:
-        amounts = [self.lineup.sides[each.index].per_answer() for each in self.standings]
+        amounts = [self.pairing.sides[each.index].per_answer() for each in self.standings]
         known = {
             name: how for name, how in words.AMOUNTS.items() if any(row[name] for row in amounts)
         }
@@ -137,7 +136,7 @@ class Ranking(Gated):
                     str(each.rank),
                     each.label,
                     number(each.mean_score),
-                    f"{each.evaluation.tally.causes.total():,}",
+                    f"{each.evaluation.totals.causes.total():,}",
                     *(
                         "unknown" if (amount := row[name]) is None else write(amount)
                         for name, (_, write) in known.items()
@@ -151,7 +150,7 @@ class Ranking(Gated):
     def _against(self, base: int) -> TableSection:
         pairs = [self.between(base, each.index) for each in self.standings if each.index != base]
         return TableSection(
-            f"Against {self.lineup.sides[base].label}",
+            f"Against {self.pairing.sides[base].label}",
             ["run", "difference", "interval", "fixed", "broken", "verdict"],
             [
                 [
@@ -168,16 +167,19 @@ class Ranking(Gated):
         )
 
     def _groups_table(self) -> TableSection:
-        groups = groups_of(self.lineup.groups or ())
-        sides = [self.lineup.sides[each.index] for each in self.standings]
+        groups = groups_of(self.pairing.groups or ())
+        sides = [self.pairing.sides[each.index] for each in self.standings]
         return TableSection(
-            first_of(f"By {self.lineup.by}", words.MOST_GROUPS, len(groups)),
-            [str(self.lineup.by), "rows", *(side.label for side in sides)],
+            first_of(f"By {self.pairing.by}", words.MOST_GROUPS, len(groups)),
+            [str(self.pairing.by), "rows", *(side.label for side in sides)],
             [
                 [
                     to_text(value),
                     f"{len(positions):,}",
-                    *(number(fmean(take(side.scores, positions))) for side in sides),
+                    *(
+                        number(side.statistic.estimate(take(side.values, positions)))
+                        for side in sides
+                    ),
                 ]
                 for value, positions in groups[: words.MOST_GROUPS]
             ],

@@ -1,18 +1,16 @@
 """A comparison in words and tables, and as data."""
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
-from strop.comparison.pairing import Lineup, Side
+from strop.comparison.findings import Findings
+from strop.comparison.pairing import Pairing, Side
 from strop.display.report import DiffSection, Report, TableSection, first_of
 from strop.display.text import number
 from strop.evaluation.rows import shown
 from strop.runtime.encoding import plain, to_text
 from strop.runtime.usage import dollars
-from strop.stats.intervals import Interval
-
-if TYPE_CHECKING:
-    from strop.comparison.comparison import Comparison
+from strop.stats.statistic import Interval
 
 # These keep a report readable, and within the size of a pull-request comment.
 MOST_ROWS, MOST_GROUPS, _MOST_CHANGES, _MOST_DIFFS = 10, 30, 12, 6
@@ -24,7 +22,7 @@ AMOUNTS: dict[str, tuple[str, Callable[[float], str]]] = {
 }
 
 
-def as_report(comparison: "Comparison") -> Report:
+def as_report(comparison: Findings) -> Report:
     a, b = comparison.sides
     title = {
         "better": f"{b.label} is better than {a.label}",
@@ -41,13 +39,13 @@ def as_report(comparison: "Comparison") -> Report:
     return Report(title, list(_facts(comparison)), [*sections, *diffs[:_MOST_DIFFS]])
 
 
-def as_data(comparison: "Comparison", limit: int | None) -> dict[str, Any]:
+def as_data(comparison: Findings, limit: int | None) -> dict[str, Any]:
     a, b = comparison.sides
     data = {
         **verdict_as_data(comparison),
         "a": side_as_data(a),
         "b": side_as_data(b),
-        **lineup_as_data(comparison.lineup, comparison.level),
+        **pairing_as_data(comparison.pairing, comparison.level),
         "rows_needed": comparison.rows_needed,
         "advice": advice(comparison),
         "changes": [change.to_dict() for change in comparison.changes],
@@ -57,22 +55,22 @@ def as_data(comparison: "Comparison", limit: int | None) -> dict[str, Any]:
     return dict(plain(data))
 
 
-def verdict_as_data(comparison: "Comparison") -> dict[str, Any]:
+def verdict_as_data(comparison: Findings) -> dict[str, Any]:
     names = ("verdict", "difference", "ci", "n_fixed", "n_broken", "groups")
     return {name: getattr(comparison, name) for name in names}
 
 
-def lineup_as_data(lineup: Lineup, level: float) -> dict[str, Any]:
-    first = lineup.sides[0]
+def pairing_as_data(pairing: Pairing, level: float) -> dict[str, Any]:
+    first = pairing.sides[0]
     return {
         "metric": first.evaluation.metric,
         "higher_is_better": first.evaluation.higher_is_better,
         "level": level,
         "rows": len(first.rows),
-        "cluster": lineup.cluster,
-        "by": lineup.by,
-        "notes": [note.text for note in lineup.notes],
-        "comparable": not any(note.blocks for note in lineup.notes),
+        "cluster": pairing.cluster,
+        "by": pairing.by,
+        "notes": [note.text for note in pairing.notes],
+        "comparable": not any(note.blocks for note in pairing.notes),
     }
 
 
@@ -85,12 +83,12 @@ def side_as_data(side: Side) -> dict[str, Any]:
         "status": run.status,
         "log_path": run.log_path and str(run.log_path),
         "mean_score": side.mean,
-        "failures": run.tally.causes.total(),
+        "failures": run.totals.causes.total(),
         **side.per_answer(),
     }
 
 
-def advice(comparison: "Comparison") -> str | None:
+def advice(comparison: Findings) -> str | None:
     """What it would take to settle an inconclusive result."""
     if (rows := comparison.rows_needed) is None:
         return None
@@ -99,9 +97,9 @@ def advice(comparison: "Comparison") -> str | None:
     return f"about {rows:,} rows like these would show any difference to be under {size:.2g}"
 
 
-def shared_rows(lineup: Lineup) -> str:
-    clusters = f" in {len(set(lineup.clusters)):,} clusters" if lineup.clusters else ""
-    return f"{len(lineup.sides[0].rows):,} paired{clusters}"
+def shared_rows(pairing: Pairing) -> str:
+    clusters = f" in {len(set(pairing.clusters)):,} clusters" if pairing.clusters else ""
+    return f"{len(pairing.sides[0].rows):,} paired{clusters}"
 
 
 def signed(value: float) -> str:
@@ -113,7 +111,7 @@ def signed_range(ci: Interval) -> str:
     return " to ".join(map(signed, ci))
 
 
-def _facts(comparison: "Comparison") -> Iterator[tuple[str, str]]:
+def _facts(comparison: Findings) -> Iterator[tuple[str, str]]:
     yield from (("NOTE", note) for note in comparison.notes)
     direction = "" if comparison.higher_is_better else " (lower is better)"
     means = f"{number(comparison.mean_a)} → {number(comparison.mean_b)}"
@@ -121,12 +119,12 @@ def _facts(comparison: "Comparison") -> Iterator[tuple[str, str]]:
     interval = f"{100 * comparison.level:.3g}% interval {signed_range(comparison.ci)}"
     yield "difference", f"{signed(comparison.difference)} ({interval})"
     moved = f"{comparison.n_fixed:,} fixed, {comparison.n_broken:,} broken"
-    yield "rows", f"{shared_rows(comparison.lineup)}: {moved}"
+    yield "rows", f"{shared_rows(comparison.pairing)}: {moved}"
     if text := advice(comparison):
         yield "to settle", text
-    failures = [run.tally.causes.total() for run in (comparison.a, comparison.b)]
+    failures = [run.totals.causes.total() for run in (comparison.a, comparison.b)]
     if any(failures):
-        counted = number(comparison.sides[0].worst)
+        counted = number(comparison.sides[0].statistic.scale.worst)
         yield "failures", f"{failures[0]:,} → {failures[1]:,} (unscored ones count as {counted})"
     for name, (label, write) in AMOUNTS.items():
         old, new = comparison.usage[name]
@@ -139,7 +137,7 @@ def _facts(comparison: "Comparison") -> Iterator[tuple[str, str]]:
         yield "changed", f"and {left:,} more"
 
 
-def _rows(comparison: "Comparison", kind: Literal["fixed", "broken"]) -> TableSection:
+def _rows(comparison: Findings, kind: Literal["fixed", "broken"]) -> TableSection:
     total = comparison.n_fixed if kind == "fixed" else comparison.n_broken
     return TableSection(
         first_of(kind.capitalize(), MOST_ROWS, total),
@@ -159,8 +157,8 @@ def _rows(comparison: "Comparison", kind: Literal["fixed", "broken"]) -> TableSe
     )
 
 
-def _groups(comparison: "Comparison") -> TableSection:
-    by, groups = str(comparison.lineup.by), comparison.groups
+def _groups(comparison: Findings) -> TableSection:
+    by, groups = str(comparison.pairing.by), comparison.groups
     return TableSection(
         first_of(f"By {by}, corrected for {len(groups):,} groups", MOST_GROUPS, len(groups)),
         [by, "rows", "before", "after", "difference", "interval", "verdict"],

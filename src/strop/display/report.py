@@ -6,11 +6,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from strop.display.text import facts_as_html, facts_as_text, inert, one_line
+from strop.display.text import inert, one_line
 
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])")
 # A code host makes mentions and links of these even when they are escaped.
-_LINKED = re.compile(r"[@#]|:(?=\S)|\bwww(?=\.)|\bGH(?=-)", re.IGNORECASE)
+_LINKED = re.compile(r"[@#]|:(?=\S)|www(?=\.)|\bGH(?=-)", re.IGNORECASE)
 _LEFT = 'style="text-align: left"'
 
 
@@ -84,7 +84,10 @@ class Report:
     sections: Sequence[TableSection | DiffSection] = ()
 
     def text(self) -> str:
-        head = facts_as_text(one_line(self.title, 200), self._facts())
+        facts = self._facts()
+        width = max((len(label) for label, _ in facts), default=0)
+        lines = (f"{label:<{width}}  {text}" for label, text in facts)
+        head = "\n  ".join([_fitted(self.title), *lines])
         return "\n\n".join([head, *(section.text() for section in self.sections)])
 
     def markdown(self) -> str:
@@ -93,12 +96,17 @@ class Report:
         return "\n\n".join([*parts, *(section.markdown() for section in self.sections)])
 
     def html(self) -> str:
-        head = facts_as_html(one_line(self.title, 200), self._facts())
+        facts = "".join(
+            f"<tr><th {_LEFT}>{html.escape(label)}</th><td {_LEFT}>{html.escape(text)}</td></tr>"
+            for label, text in self._facts()
+        )
+        head = f"<strong>{html.escape(_fitted(self.title))}</strong><table>{facts}</table>"
         sections = "".join(section.html() for section in self.sections)
-        return f'{head}<div class="tex2jax_ignore mathjax_ignore">{sections}</div>'
+        # Notebooks would otherwise read the text between two dollar signs as mathematics.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{head}{sections}</div>'
 
     def _facts(self) -> list[tuple[str, str]]:
-        return [(one_line(label, 40), one_line(text, 600)) for label, text in self.facts]
+        return [(_fitted(label, 80), _fitted(text)) for label, text in self.facts]
 
 
 class Reported(ABC):
@@ -121,6 +129,11 @@ class Reported(ABC):
 def first_of(title: str, shown: int, total: int) -> str:
     """The title of a table that may be cut short."""
     return title if shown >= total else f"{title} (first {shown} of {total:,})"
+
+
+def _fitted(text: str, width: int = 600) -> str:
+    """One inert line. Text that is one already keeps its spaces, as a path must."""
+    return text if text.isprintable() and len(text) <= width else one_line(text, width)
 
 
 def _heading(title: str) -> str:

@@ -1,8 +1,6 @@
 """Showing results in a terminal or a notebook, with other people's text made inert."""
 
-import html
 import re
-from collections.abc import Iterable, Sequence
 
 # Control codes move the cursor or retitle the window, and direction marks reorder what follows.
 _ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -24,21 +22,3 @@ def number(value: float | None) -> str:
     if value is None or value != value:
         return "none"
     return f"{value:,.1f}" if abs(value) >= 100 else f"{value:.3f}"
-
-
-def facts_as_text(title: str, facts: Sequence[tuple[str, str]]) -> str:
-    width = max((len(label) for label, _ in facts), default=0)
-    return inert("\n".join([title, *(f"  {label:<{width}}  {text}" for label, text in facts)]))
-
-
-def facts_as_html(title: str, facts: Iterable[tuple[str, str]]) -> str:
-    left = 'style="text-align: left"'
-    rows = "".join(
-        f"<tr><th {left}>{html.escape(label)}</th><td {left}>{html.escape(text)}</td></tr>"
-        for label, text in facts
-    )
-    # Notebooks would otherwise read the text between two dollar signs as mathematics.
-    return (
-        '<div class="tex2jax_ignore mathjax_ignore">'
-        f"<strong>{html.escape(title)}</strong><table>{rows}</table></div>"
-    )

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from strop.programs.arguments import check_count
+from strop.runtime.checks import check_count, check_seconds
 from strop.runtime.errors import ConfigError
 
 
@@ -28,9 +28,8 @@ class Concurrency:
             check_count("concurrency", self.max_active)
         if self.max_errors is not None:
             check_count("max_errors", self.max_errors, least=0)
-        seconds = self.row_timeout
-        if seconds is not None and not (isinstance(seconds, int | float) and seconds > 0):
-            raise ConfigError(f"row_timeout must be a number of seconds above 0, not {seconds!r}.")
+        if self.row_timeout is not None:
+            check_seconds("row_timeout", self.row_timeout)
         if self.backend not in ("local", "ray"):
             raise ConfigError(f"backend must be 'local' or 'ray', not {self.backend!r}.")
 

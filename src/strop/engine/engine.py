@@ -70,7 +70,7 @@ class Engine:
             from strop.engine.ray import Cluster
 
             self._cluster = await Cluster.start(self.metrics, self.scope, self.limits)
-            self.width()
+            self.rows_at_once()
         return self
 
     async def __aexit__(self, *exception: object) -> None:
@@ -89,13 +89,13 @@ class Engine:
         try:
             async with asyncio.timeout(meter.seconds_left if meter else None) as limit:
                 with collecting_less_often():
-                    await _Crew(self, iter(jobs), emit).finish()
+                    await _WorkerPool(self, iter(jobs), emit).finish()
         except TimeoutError:
             if not (meter and limit.expired()):
                 raise
             raise meter.exhausted("max_seconds") from None
 
-    def width(self) -> int:
+    def rows_at_once(self) -> int:
         """How many rows to run at once: enough to keep the models busy, if they can all finish."""
         if not (rows := self.limits.max_active):
             slots = sum([limiter.limit for limiter in self.client.limiters])
@@ -108,7 +108,7 @@ class Engine:
         self._rows.limit = rows
         return rows
 
-    async def take(self, job: Job, emit: Emit) -> None:
+    async def run_job(self, job: Job, emit: Emit) -> None:
         if not self._rows.try_enter():
             await self._rows.enter()
         sample = job.blank()
@@ -136,8 +136,8 @@ class Engine:
                 raise BudgetError(f"more than max_errors={most} samples failed")
 
 
-class _Crew:
-    """The workers of one `run`. Each takes job after job, and hires help if there is room."""
+class _WorkerPool:
+    """The workers of one `run`. Each takes job after job, and starts another if there is room."""
 
     def __init__(self, engine: Engine, jobs: Iterator[Job], emit: Emit) -> None:
         self.engine, self.jobs, self.emit = engine, jobs, emit
@@ -147,24 +147,24 @@ class _Crew:
 
     async def finish(self) -> None:
         try:
-            self.hire()
+            self.grow()
             while self.workers:
                 await asyncio.wait(self.workers)
         except asyncio.CancelledError:
-            self.dismiss()
+            self.cancel()
             await asyncio.gather(*self.workers, return_exceptions=True)
             raise
         if self.error:
             raise self.error
 
-    def hire(self) -> None:
-        while self.size < self.engine.width() and (job := next(self.jobs, None)):
+    def grow(self) -> None:
+        while self.size < self.engine.rows_at_once() and (job := next(self.jobs, None)):
             self.size += 1
             worker = asyncio.create_task(self.work(job))
             self.workers.add(worker)
             worker.add_done_callback(self.workers.discard)
 
-    def dismiss(self) -> None:
+    def cancel(self) -> None:
         self.jobs = iter(())
         for worker in self.workers - {asyncio.current_task()}:
             worker.cancel()
@@ -172,17 +172,17 @@ class _Crew:
     async def work(self, job: Job | None) -> None:
         try:
             while job:
-                await self.engine.take(job, self.emit)
+                await self.engine.run_job(job, self.emit)
                 if not job.example.index % 64:  # a row may never have waited for anything
                     await asyncio.sleep(0)
-                if (width := self.engine.width()) > self.size:
-                    self.hire()
-                job = next(self.jobs, None) if self.size <= width else None
+                if (limit := self.engine.rows_at_once()) > self.size:
+                    self.grow()
+                job = next(self.jobs, None) if self.size <= limit else None
         except BudgetError as error:
             self.jobs = iter(())
             self.error = self.error or error
         except (Exception, KeyboardInterrupt) as error:
-            self.dismiss()
+            self.cancel()
             self.error = error if isinstance(self.error, BudgetError | None) else self.error
         finally:
             self.size -= 1

@@ -6,10 +6,9 @@ from typing import Any, TypedDict, TypeVar
 
 from strop.engine.concurrency import Concurrency
 from strop.models.protocol import Model
-from strop.programs.arguments import check_count
 from strop.runtime.budget import Budget
-from strop.runtime.checks import spell_out_options
-from strop.runtime.errors import ConfigError, suggest
+from strop.runtime.checks import check_count, check_names, spell_out_options
+from strop.runtime.errors import ConfigError
 
 F = TypeVar("F", bound=Callable[..., Any])
 Given = TypeVar("Given", bound=Mapping[str, Any])
@@ -41,13 +40,10 @@ class RunOptions(TypedDict, total=False):
 _DEFAULTS = {"cache": True, "log": True, "epochs": 1}  # every other option's is None
 
 
-def check_options(options: Given, kind: type[Given], lacks: str = "There is no option") -> Given:
+def check_options(options: Given, kind: type[Given], owner: str | None = None) -> Given:
     """Check the options against the TypedDict `kind`, and give them with the defaults filled in."""
     known = list(kind.__annotations__)
-    for name in options:
-        if name not in known:
-            hint = suggest(name, known) or f" The options are: {', '.join(known)}."
-            raise ConfigError(f"{lacks} {name!r}.{hint}")
+    check_names(options, known, owner=owner)
     if "epochs" in options:
         check_count("epochs", options["epochs"])
     Concurrency.of(options.get("concurrency"))

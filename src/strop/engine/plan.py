@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from strop.data.dataset import Dataset, inputs_digest
+from strop.data.dataset import Dataset
 from strop.log.records import DataInfo, MetricInfo, ModelInfo, OutputInfo, Start
 from strop.log.writer import now
 from strop.models.choice import NO_MODEL, ambient_model, as_model
@@ -18,6 +18,7 @@ from strop.runtime.fingerprint import fingerprint
 from strop.runtime.usage import Usage
 from strop.scoring.custom import to_metric
 from strop.scoring.metric import Metric
+from strop.signatures.identity import row_identity
 
 Metrics = Metric | Callable[..., Any] | Mapping[str, Metric | Callable[..., Any]]
 """A metric, or several by name. The first is the one that summaries and searches go by."""
@@ -147,5 +148,5 @@ def named_metrics(metrics: Metrics | None) -> dict[str, Metric]:
 def _demo_rows(program: Module, dataset: Dataset) -> int:
     """How many rows have the inputs of a demo, and so have been shown with their answers."""
     demos = (demo for predictor in program.predictors().values() for demo in predictor.demos)
-    shown = {inputs_digest(program.interface, demo) for demo in demos}
-    return sum(example.key.partition("#")[0] in shown for example in dataset) if shown else 0
+    shown = {row_identity(demo, program.interface.inputs) for demo in demos}
+    return sum(row_identity(example.inputs) in shown for example in dataset) if shown else 0

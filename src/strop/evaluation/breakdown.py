@@ -4,27 +4,18 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import astuple, dataclass, fields
-from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
-from strop.evaluation.rows import (
-    answer_of,
-    check_column,
-    cluster_labels,
-    groups_of,
-    scored_rows,
-    scores_of,
-    take,
-)
+from strop.evaluation.rows import answer_of, check_column, cluster_labels, groups_of
+from strop.evaluation.scored import ScoredLog
 from strop.log.records import Sample
 from strop.runtime.encoding import to_text
 from strop.runtime.errors import ConfigError
-from strop.stats.intervals import Interval, interval
+from strop.stats.mean import Mean
+from strop.stats.statistic import Interval, take
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from strop.evaluation.result import Evaluation
 
 
 @dataclass(frozen=True)
@@ -66,63 +57,61 @@ class Tries:
     all_high: float
 
 
-def clustered_interval(evaluation: "Evaluation", cluster: str | None, level: float) -> Interval:
-    check_column("cluster", cluster, evaluation.log.start.data.columns)
-    rows = [(mean, row[0].data.get(cluster or "")) for mean, row in scored_rows(evaluation)]
-    return interval(
-        [mean for mean, _ in rows],
-        clusters=cluster_labels(cell for _, cell in rows) if cluster else None,
-        level=level,
-        higher_is_better=evaluation.higher_is_better,
-    )
+def clustered_interval(run: ScoredLog, cluster: str | None, level: float) -> Interval:
+    check_column("cluster", cluster, run.log.start.data.columns)
+    rows = [(value, samples[0].data.get(cluster or "")) for value, samples in run.scored_rows()]
+    clusters = cluster_labels(cell for _, cell in rows) if cluster else None
+    return run.statistic.interval([value for value, _ in rows], clusters, level)
 
 
-def breakdown(evaluation: "Evaluation", by: str, cluster: str | None = None) -> Iterator[Part]:
-    check_column("by", by, evaluation.log.start.data.columns)
-    check_column("cluster", cluster, evaluation.log.start.data.columns)
-    means, values, related, failures = [], [], [], []
-    for mean, samples in scored_rows(evaluation):
-        means.append(mean)
-        values.append(samples[0].data.get(by))
+def breakdown(run: ScoredLog, by: str, cluster: str | None = None) -> Iterator[Part]:
+    check_column("by", by, run.log.start.data.columns)
+    check_column("cluster", cluster, run.log.start.data.columns)
+    values, cells, related, failures = [], [], [], []
+    for value, samples in run.scored_rows():
+        values.append(value)
+        cells.append(samples[0].data.get(by))
         related.append(samples[0].data.get(cluster or ""))
         failures.append(sum(sample.failure is not None for sample in samples))
     clusters = cluster_labels(related) if cluster else None
-    for value, rows in groups_of(values):
-        own = take(means, rows)
-        low, high = interval(
-            own, clusters=take(clusters, rows), higher_is_better=evaluation.higher_is_better
-        )
-        yield Part(value, len(rows), fmean(own), low, high, sum(take(failures, rows)))
+    for cell, rows in groups_of(cells):
+        own = take(values, rows)
+        ci = run.statistic.interval(own, take(clusters, rows))
+        yield Part(cell, len(rows), run.statistic.estimate(own), *ci, sum(take(failures, rows)))
 
 
-def stability(evaluation: "Evaluation", threshold: float | None = None) -> Iterator[Stability]:
-    sign = 1 if scores_of(evaluation).higher_is_better else -1
+def stability(run: ScoredLog, threshold: float | None = None) -> Iterator[Stability]:
+    sign = run.statistic.scale.sign
     if threshold is None and sign < 0:
         raise ConfigError(
-            f"Lower is better for {evaluation.metric}, so say which scores pass: threshold=..."
+            f"Lower is better for {run.metric}, so say which scores pass: threshold=..."
         )
-    metric, least = str(evaluation.metric), 1.0 if threshold is None else sign * threshold
+    metric, least = str(run.metric), 1.0 if threshold is None else sign * threshold
 
     def passed(sample: Sample) -> bool:
         value = sample.marks[metric].value
         return value is not None and sign * value >= least
 
-    for mean, samples in scored_rows(evaluation):
+    for value, samples in run.scored_rows():
         marked = [sample for sample in samples if metric in sample.marks]
         answers = Counter(to_text(answer_of(sample)) for sample in marked if not sample.error)
         epochs, passes = len(marked), sum(map(passed, marked))
         agreement = max(answers.values(), default=0) / epochs
-        stable = passes in (0, epochs)
-        yield Stability(marked[0].id, epochs, passes, mean, len(answers), agreement, stable)
+        score, stable = run.statistic.score(value), passes in (0, epochs)
+        yield Stability(marked[0].id, epochs, passes, score, len(answers), agreement, stable)
 
 
-def tries(evaluation: "Evaluation", threshold: float | None = None) -> Iterator[Tries]:
+def tries(run: ScoredLog, threshold: float | None = None) -> Iterator[Tries]:
     """Both are unbiased: they count the ways to draw `k` of a row's epochs."""
-    counts = [(row.epochs, row.passes) for row in stability(evaluation, threshold)]
+
+    def figures(chances: list[float]) -> tuple[float, float, float]:
+        return Mean().estimate(chances), *Mean().interval(chances)
+
+    counts = [(row.epochs, row.passes) for row in stability(run, threshold)]
     for k in range(1, max((n for n, _ in counts), default=0) + 1):
         once = [1 - math.comb(n - c, k) / math.comb(n, k) for n, c in counts if n >= k]
         always = [math.comb(c, k) / math.comb(n, k) for n, c in counts if n >= k]
-        yield Tries(k, fmean(once), *interval(once), fmean(always), *interval(always))
+        yield Tries(k, *figures(once), *figures(always))
 
 
 def as_frame(kind: type[Part | Stability | Tries], lines: Iterator[Any]) -> "pd.DataFrame":

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from strop.display.report import Report, Reported, TableSection
 from strop.display.text import number
-from strop.evaluation.rows import target_columns
+from strop.evaluation.scored import ScoredLog
 from strop.log.records import Sample
 from strop.runtime.encoding import to_text
 from strop.runtime.errors import ConfigError, DataError
@@ -16,8 +16,6 @@ from strop.signatures.field import TARGET, answer_names
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from strop.evaluation.result import Evaluation
 
 FAILED = "(failed)"
 _STRAY_LABELS = 50  # a target column with more holds something other than labels
@@ -78,9 +76,9 @@ class Labelling:
 
     @classmethod
     def of(
-        cls, evaluation: "Evaluation", output: str | None = None, target: str | None = None
+        cls, run: ScoredLog, output: str | None = None, target: str | None = None
     ) -> "Labelling":
-        start = evaluation.log.start
+        start = run.log.start
         closed = {name: info.choices for name, info in start.outputs.items() if info.choices}
         if not closed:
             raise ConfigError("A confusion matrix needs an output that is an enum or a bool.")
@@ -91,7 +89,7 @@ class Labelling:
                 f"Choose a closed-choice output with output= (there are: {', '.join(closed)})."
             )
         try:
-            column = target or _label_column(evaluation, output)
+            column = target or _label_column(run, output)
             need_column(column, start.data.columns, start.inputs)
         except DataError as error:
             raise DataError(f"The data {error}") from None
@@ -123,15 +121,13 @@ class Labelling:
         return to_text(value)
 
 
-def confusion(
-    evaluation: "Evaluation", output: str | None = None, target: str | None = None
-) -> Confusion:
-    labelling = Labelling.of(evaluation, output, target)
-    return labelling.matrix(Counter(map(labelling.cell, evaluation.samples())))
+def confusion(run: ScoredLog, output: str | None = None, target: str | None = None) -> Confusion:
+    labelling = Labelling.of(run, output, target)
+    return labelling.matrix(Counter(map(labelling.cell, run.samples())))
 
 
-def _label_column(evaluation: "Evaluation", output: str) -> str:
-    start, read = evaluation.log.start, target_columns(evaluation)
+def _label_column(run: ScoredLog, output: str) -> str:
+    start, read = run.log.start, run.target_columns
     metric_reads_it = answer_names(start.outputs) == [output] or output not in start.data.columns
     return read[0] if len(read) == 1 and metric_reads_it else output if read else TARGET
 

@@ -6,13 +6,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from strop.data.dataset import Dataset
-from strop.display.text import facts_as_text
+from strop.display.report import Report, Reported
 from strop.engine.plan import Plan
-from strop.evaluation.summary import usage_as_data
 from strop.models.protocol import Model
 from strop.programs.predictor import Predictor
 from strop.runtime.encoding import to_text
-from strop.runtime.usage import Usage, total
+from strop.runtime.usage import JUDGE, SOLVER, Usage, total
 from strop.signatures.field import REASONING, Field
 
 _CHARACTERS_PER_TOKEN = 4
@@ -20,28 +19,29 @@ _JUDGE_PROMPT, _JUDGE_REPLY = 250, 80  # tokens
 
 
 @dataclass(frozen=True, repr=False)
-class Estimate:
+class Estimate(Reported):
     """A rough figure: one call for each predictor and judge, and nothing from the cache."""
 
     name: str
     samples: int
-    solver: Usage
-    judge: Usage
+    by_role: dict[str, Usage]
+
+    @property
+    def usage(self) -> Usage:
+        return total(self.by_role.values())
 
     def to_dict(self) -> dict[str, Any]:
-        parts = {"usage": self.solver + self.judge, "solver": self.solver, "judge": self.judge}
-        usage = {name: usage_as_data(part) for name, part in parts.items()}
-        return {"name": self.name, "samples": self.samples, **usage}
+        parts = {
+            name: part.to_dict() for name, part in {"usage": self.usage, **self.by_role}.items()
+        }
+        return {"name": self.name, "samples": self.samples, **parts}
 
-    def __repr__(self) -> str:
-        lines = [("solver", f"about {self.solver}")]
-        if self.judge.calls:
-            lines += [
-                ("judge", f"about {self.judge}"),
-                ("all", f"about {self.solver + self.judge}"),
-            ]
-        lines.append(("leaves out", "cached replies, repairs, loops, images and hidden reasoning"))
-        return facts_as_text(f"{self.name}: an estimate for {self.samples:,} samples", lines)
+    def report(self) -> Report:
+        parts = {role: part for role, part in self.by_role.items() if part.calls or role == SOLVER}
+        parts |= {"all": self.usage} if len(parts) > 1 else {}
+        facts = [(label, f"about {part}") for label, part in parts.items()]
+        facts.append(("leaves out", "cached replies, repairs, loops, images and hidden reasoning"))
+        return Report(f"{self.name}: an estimate for {self.samples:,} samples", facts)
 
 
 def estimate(plan: Plan, name: str, dataset: Dataset, epochs: int) -> Estimate:
@@ -61,7 +61,7 @@ def estimate(plan: Plan, name: str, dataset: Dataset, epochs: int) -> Estimate:
     )
     answer = max(map(_reply_tokens, predictors), default=50)
     judge = total(calls(each, _JUDGE_PROMPT + row + answer, _JUDGE_REPLY) for each in plan.judges)
-    return Estimate(name, samples, solver, judge)
+    return Estimate(name, samples, {SOLVER: solver, JUDGE: judge})
 
 
 def _prompt_tokens(predictor: Predictor[Any]) -> int:

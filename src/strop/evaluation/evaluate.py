@@ -53,7 +53,7 @@ async def arun_dataset(
     """`run_dataset`, on the caller's event loop."""
     evaluation = await Run(program, data, None, options).solve()
     if reason := evaluation.stop_reason:
-        done = f"{evaluation.tally.finished:,} of {evaluation.n_samples:,}"
+        done = f"{evaluation.totals.finished:,} of {evaluation.n_samples:,}"
         warnings.warn(f"The run is partial, with {done} answers: {reason}.", stacklevel=2)
     frame: pd.DataFrame = await call_user(evaluation.get_samples)
     return frame

@@ -1,29 +1,27 @@
 """An evaluation's samples and costs as pandas tables."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
+from strop.evaluation.scored import ScoredLog
 from strop.log.records import Mark, Sample
-from strop.log.tally import Scores
+from strop.log.totals import Scores
 from strop.runtime.score import GRADES, grade_of
-from strop.runtime.usage import Usage
-
-if TYPE_CHECKING:
-    from strop.evaluation.result import Evaluation
+from strop.runtime.usage import Spend
 
 _TOKENS = ("input_tokens", "output_tokens", "cached_input_tokens", "reasoning_tokens")
 _GRADE = pd.CategoricalDtype(list(GRADES), ordered=True)
 
 
-def samples_frame(evaluation: "Evaluation") -> pd.DataFrame:
-    start, every = evaluation.log.start, evaluation.tally.scores
-    found = list(evaluation.log.read_samples(Sample))
+def samples_frame(run: ScoredLog) -> pd.DataFrame:
+    start, every = run.log.start, run.totals.scores
+    found = list(run.log.read_samples(Sample))
     samples = [sample for _, sample in found]
     failures = [sample.failure for sample in samples]
 
     ours: dict[str, Any] = {"result": _column([sample.result for sample in samples])}
-    if name := evaluation.metric:
+    if name := run.metric:
         marks = [sample.marks.get(name) for sample in samples]
         ours["score"] = _counted(every[name], found)
         ours["grade"] = pd.Series(list(map(_grade, marks)), dtype=_GRADE)
@@ -54,14 +52,13 @@ def samples_frame(evaluation: "Evaluation") -> pd.DataFrame:
             **{free(name): values for name, values in ours.items()},
         }
     )
-    frame.attrs = {"status": evaluation.status}
+    frame.attrs = {"status": run.status}
     return frame
 
 
-def cost_frame(evaluation: "Evaluation") -> pd.DataFrame:
-    tally = evaluation.tally
-
-    def line(used: Usage, spent: Usage) -> dict[str, Any]:
+def cost_frame(run: ScoredLog) -> pd.DataFrame:
+    def line(spend: Spend) -> dict[str, Any]:
+        used, spent = spend.used, spend.spent
         amounts = {
             name: getattr(used, name) for name in ("calls", *_TOKENS, "total_tokens", "cost")
         }
@@ -73,11 +70,8 @@ def cost_frame(evaluation: "Evaluation") -> pd.DataFrame:
                 amounts[name] = 0
         return amounts
 
-    lines = [
-        line(tally.solver_usage, tally.solver_spent),
-        line(tally.judge_usage, tally.judge_spent),
-    ]
-    frame = pd.DataFrame(lines, index=pd.Index(["solver", "judge"], name="role"))
+    lines = list(map(line, run.totals.spend.values()))
+    frame = pd.DataFrame(lines, index=pd.Index(list(run.totals.spend), name="role"))
     return frame.astype({name: float if name.endswith("cost") else "Int64" for name in lines[0]})
 
 

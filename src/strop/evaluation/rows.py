@@ -1,56 +1,12 @@
-"""An evaluation row by row: the unit that intervals, pairs and groups are made of."""
+"""The cells of rows: picking them out, showing them, and grouping rows by them."""
 
-import itertools
-import math
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from operator import attrgetter
-from typing import TYPE_CHECKING, Any
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
 
-from strop.log.records import MetricInfo, Sample
-from strop.log.tally import Scores
+from strop.log.records import Sample
 from strop.runtime.encoding import to_text
-from strop.runtime.errors import ConfigError, DataError, suggest
-from strop.signatures.field import TARGET, answer_names
-
-if TYPE_CHECKING:
-    from strop.evaluation.result import Evaluation
-
-
-def scores_of(evaluation: "Evaluation") -> Scores:
-    if evaluation.metric is None:
-        raise ConfigError(
-            f"The run {evaluation.name!r} has answers but no scores. Score it with task.score()."
-        )
-    return evaluation.tally.scores[evaluation.metric]
-
-
-def metric_of(evaluation: "Evaluation") -> MetricInfo | None:
-    metrics = evaluation.log.start.metrics
-    return next((metric for metric in metrics if metric.name == evaluation.metric), None)
-
-
-def by_row(evaluation: "Evaluation") -> Iterator[list[Sample]]:
-    """The samples of each row that has any."""
-    return (list(row) for _, row in itertools.groupby(evaluation.samples(), attrgetter("row")))
-
-
-def scored_rows(
-    evaluation: "Evaluation", worst: float | None = None
-) -> Iterator[tuple[float, list[Sample]]]:
-    """Each row that has a score, as its mean over epochs and its samples."""
-    means = scores_of(evaluation).row_means(worst)
-    for samples in by_row(evaluation):
-        if (mean := means[samples[0].row]) is not None and not math.isnan(mean):
-            yield mean, samples
-
-
-def target_columns(evaluation: "Evaluation") -> list[str]:
-    """The columns that the metric reads, or for a user's function, those that it likely does."""
-    start, metric = evaluation.log.start, metric_of(evaluation)
-    if metric and metric.targets:
-        return metric.targets
-    spare = [name for name in start.data.columns if name not in (*start.inputs, "id")]
-    return [TARGET] if TARGET in spare else [n for n in spare if n in start.outputs] or spare
+from strop.runtime.errors import DataError, suggest
+from strop.signatures.field import answer_names
 
 
 def pick(values: dict[str, Any], names: Sequence[str]) -> Any:
@@ -94,7 +50,3 @@ def groups_of(cells: Iterable[Any]) -> list[tuple[Any, list[int]]]:
     for position, cell in enumerate(cells):
         groups.setdefault(to_text(cell), (cell, []))[1].append(position)
     return sorted(groups.values(), key=lambda group: -len(group[1]))
-
-
-def take(values: Sequence[Any] | None, positions: Iterable[int]) -> Any:
-    return None if values is None else [values[position] for position in positions]

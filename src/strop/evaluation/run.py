@@ -11,28 +11,23 @@ from typing import Any
 from msgspec.structs import replace
 
 from strop.data.dataset import Dataset
-from strop.display.progress import RowCounter, showing
+from strop.display.progress import showing
 from strop.engine.engine import Engine
 from strop.engine.job import Job
-from strop.engine.options import RunOptions
-from strop.engine.options import check_options as check_options
+from strop.engine.options import RunOptions, check_options
 from strop.engine.plan import Metrics, Plan, prepare
+from strop.engine.progress import RowCounter
 from strop.evaluation.estimate import Estimate, estimate
 from strop.evaluation.result import Evaluation
 from strop.log.reader import Log
 from strop.log.records import Start, TracedSample
-from strop.log.resume import (
-    Resume,
-    check_same_rows,
-    check_same_run,
-    log_to_resume,
-)
+from strop.log.resume import check_same_rows, check_same_run, log_to_resume
 from strop.log.writer import LogWriter, new_path, now, open_to_append
 from strop.programs.module import Module
 from strop.runtime.budget import Meter
 from strop.runtime.concurrency.bridge import call_user
 from strop.runtime.encoding import salvage
-from strop.runtime.errors import BudgetError, Failure, StropError
+from strop.runtime.errors import BudgetError, ConfigError, Failure, StropError
 from strop.runtime.scope import log_dir
 from strop.runtime.usage import NO_USAGE
 from strop.signatures.restoring import restore
@@ -43,7 +38,7 @@ class EvaluateOptions(RunOptions, total=False):
 
     epochs: int
     """How many times to run each row."""
-    resume: Resume
+    resume: bool | str | os.PathLike[str] | Evaluation | None
     """A log to continue, or true for the newest of this name if there is one."""
 
 
@@ -76,7 +71,10 @@ class Run:
         dataset = await self._load()
         await prepare([*plan.solvers, *plan.judges], self.meter)
         start = await plan.describe(self.name, dataset, options["epochs"])
-        path = log_to_resume(options["resume"], log_dir(options["dir"]), self.name)
+        resume = options["resume"]
+        if isinstance(resume, Evaluation) and not (resume := resume.log_path):
+            raise ConfigError("That evaluation has no log to resume. Use its .save(path) first.")
+        path = log_to_resume(resume, log_dir(options["dir"]), self.name)
         if path is None:
             return await self._record(start, self._jobs(dataset, start.epochs))
         with open_to_append(path) as file:
@@ -91,7 +89,7 @@ class Run:
         assert solved.evaluation
         plan, log = self.plan, solved.evaluation.log
         dataset = await self._load()
-        check_same_rows(solved.evaluation, dataset)
+        check_same_rows(log, dataset)
         await prepare(plan.judges, self.meter)
 
         def jobs() -> Iterator[Job]:
@@ -186,7 +184,7 @@ class Run:
                 raised.evaluation = self.evaluation
             elif isinstance(raised, asyncio.CancelledError) and writer.log.path:
                 print(f"Stopped. Continue with resume={str(writer.log.path)!r}.", file=sys.stderr)
-        await call_user(self.evaluation.tallied)
+        await call_user(self.evaluation.loaded)
         return self.evaluation
 
     def _new_log(self, start: Start) -> LogWriter:

@@ -36,9 +36,10 @@ def _operands(failure: pytest.ExceptionInfo[BaseException]) -> Iterator[Any]:
 
 def _accounts(values: list[Any]) -> list[str]:
     from strop.display.report import Reported
-    from strop.evaluation.checks import shortfall
     from strop.evaluation.result import Evaluation
+    from strop.evaluation.shortfall import shortfall
 
     distinct = {id(value): value for value in values}.values()
-    reports = [str(value) for value in distinct if isinstance(value, Reported)]
-    return reports or [shortfall(value) for value in distinct if isinstance(value, Evaluation)]
+    results = [value for value in distinct if isinstance(value, Reported)]
+    reports = [str(value) for value in results if not isinstance(value, Evaluation)]
+    return reports or [shortfall(value) for value in results if isinstance(value, Evaluation)]

@@ -5,6 +5,7 @@ import sys
 from array import array
 from collections import deque
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, TypeVar
 
@@ -13,6 +14,7 @@ import msgspec
 from strop.log.migration import add_blame
 from strop.log.records import VERSION, End, Sample, Shared, Start, TracedSample
 from strop.runtime.errors import StorageError
+from strop.runtime.formats import check_version
 from strop.runtime.messages import Attachment, Message, Prompt, ToolSpec
 from strop.runtime.usage import NO_USAGE
 
@@ -155,9 +157,7 @@ class Log:
         """Those of these positions that have a sample, each with it. By default, all in order."""
         offsets = self.offsets
         with self.open() as file:
-            decode = msgspec.json.Decoder(
-                kind, dec_hook=lambda wanted, digest: self._restore(wanted, digest, file)
-            ).decode
+            decode = msgspec.json.Decoder(kind, dec_hook=partial(self._restore, file)).decode
             for position in range(len(offsets)) if positions is None else positions:
                 if position >= len(offsets) or (offset := offsets[position]) == MISSING:
                     continue
@@ -183,11 +183,9 @@ class Log:
                 event.outputs = self._convert(event.outputs, Message | None, file)
 
     def _convert(self, value: Any, kind: Any, file: BinaryIO) -> Any:
-        return msgspec.convert(
-            value, kind, dec_hook=lambda wanted, digest: self._restore(wanted, digest, file)
-        )
+        return msgspec.convert(value, kind, dec_hook=partial(self._restore, file))
 
-    def _restore(self, kind: type, reference: Any, file: BinaryIO) -> Any:
+    def _restore(self, file: BinaryIO, kind: type, reference: Any) -> Any:
         """The prompt, message or attachment that a digest stands for."""
         digest = reference["digest"] if kind is Attachment else reference
         if (known := self._restored.get(digest)) is not None:
@@ -203,7 +201,7 @@ class Log:
             restored = self._convert(value, Message, file)
         else:
             prompt = msgspec.convert(value, StoredPrompt)
-            messages = tuple(self._restore(Message, each, file) for each in prompt.messages)
+            messages = tuple(self._restore(file, Message, each) for each in prompt.messages)
             restored = Prompt(messages, prompt.schema, prompt.tools, prompt.settings)
         self._restored[digest] = restored
         return restored
@@ -228,10 +226,7 @@ def read_start(path: Path) -> Start:
     with _open(path) as file:
         line = file.readline(2**28)
     try:
-        if (version := _decode_line(line).version) > VERSION:
-            raise StorageError(
-                f"{path} is from a newer strop (log format {version}). Upgrade strop to read it."
-            )
+        check_version(path, _decode_line(line).version, VERSION)
         return msgspec.json.decode(line, type=Start)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise StorageError(f"{path} does not begin like a strop log: {error}.") from None

@@ -11,7 +11,7 @@ from strop.runtime.usage import JUDGE, NO_USAGE, SOLVER, Spend, Usage
 
 FORMAT, VERSION = "strop.log", 1
 
-Status = Literal["complete", "partial", "running"]
+RunStatus = Literal["complete", "partial", "running"]
 
 
 class MetricInfo(msgspec.Struct, frozen=True):

@@ -5,19 +5,14 @@ import os
 from pathlib import Path
 
 from strop.data.dataset import Dataset
-from strop.evaluation.result import Evaluation
 from strop.log.reader import Log, read_start
-from strop.log.records import Start
+from strop.log.records import Sample, Start
 from strop.runtime.errors import ConfigError, StorageError
 
-Resume = bool | str | os.PathLike[str] | Evaluation | None
 
-
-def log_to_resume(resume: Resume, folder: Path, name: str) -> Path | None:
-    if isinstance(resume, Evaluation):
-        if resume.log_path is None:
-            raise ConfigError("That evaluation has no log to resume. Use its .save(path) first.")
-        return resume.log_path
+def log_to_resume(
+    resume: bool | str | os.PathLike[str] | None, folder: Path, name: str
+) -> Path | None:
     if resume is True:
         for path in sorted(folder.glob("*.jsonl"), key=os.path.getmtime, reverse=True):
             with contextlib.suppress(StorageError):
@@ -53,8 +48,9 @@ def check_same_run(log: Log, new: Start) -> None:
         )
 
 
-def check_same_rows(solved: Evaluation, dataset: Dataset) -> None:
+def check_same_rows(solved: Log, dataset: Dataset) -> None:
     """Refuse to score answers against rows that they were not given for. Labels may change."""
     keys = [example.key for example in dataset]
-    if len(keys) != solved.n_rows or any(keys[each.row] != each.key for each in solved.samples()):
+    samples = (sample for _, sample in solved.read_samples(Sample))
+    if len(keys) != solved.start.data.rows or any(keys[each.row] != each.key for each in samples):
         raise ConfigError(f"The inputs in {dataset.name} changed after solving. Solve again.")

@@ -121,7 +121,7 @@ class LogWriter:
 
 
 def salvaged(sample: TracedSample) -> TracedSample:
-    """The sample, with stand-ins for whatever in it cannot be written down."""
+    """The sample, with placeholders for whatever in it cannot be written down."""
 
     def failure(error: Failure | None) -> Failure | None:
         return error and replace(error, message=salvage(error.message))

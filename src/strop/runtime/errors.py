@@ -69,6 +69,10 @@ class BudgetError(StropError):
     stops_run = True
 
 
+class CheckError(StropError, AssertionError):
+    """A score or a comparison is not what a test asked for."""
+
+
 class CallError(StropError):
     """One call gave no usable answer."""
 
@@ -146,8 +150,6 @@ class Failure(msgspec.Struct, frozen=True, omit_defaults=True):
         if self.blame:
             return self.blame == "provider"
         return self.cause in (ProviderError.cause, TimedOutError.cause)
-
-    transient = provider_failed
 
     def blamed(self, calls: Sequence["Failure | None"]) -> "Failure":
         """With `blame` decided, given how each model call that came before the failure ended."""

@@ -7,7 +7,6 @@ from typing import Any
 import msgspec
 from msgspec.structs import asdict
 
-from strop.evaluation.summary import usage_as_data
 from strop.log.reader import Log
 from strop.log.records import MetricInfo, TracedSample
 from strop.runtime.encoding import to_json, to_text
@@ -42,7 +41,7 @@ class _Details:
                 for metric in self.metrics
                 if (mark := sample.marks.get(metric.name))
             ],
-            "usage": usage_as_data(sample.usage),
+            "usage": sample.usage.to_dict(),
             "replayed": sample.replayed,
             "latency_ms": sample.latency_ms,
             "events": list(map(self._event, sample.events)),
@@ -51,7 +50,7 @@ class _Details:
 
     def _event(self, event: Event) -> dict[str, Any]:
         data = asdict(event)
-        data |= {"usage": event.usage and usage_as_data(event.usage), "notes": _fields(event.notes)}
+        data |= {"usage": event.usage and event.usage.to_dict(), "notes": _fields(event.notes)}
         if (prompt := event.prompt) is None:
             return data | {"inputs": _fields(event.inputs), "outputs": _fields(event.outputs)}
         if prompt.digest not in self.prompts:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from strop.comparison.comparison import compare
+from strop.comparison.compare import compare
 from strop.display.text import inert
 from strop.evaluation.rows import shown
 from strop.runtime.encoding import to_json
@@ -16,7 +16,7 @@ from strop.viewer import details, searches, table
 from strop.viewer.folder import newest_first
 from strop.viewer.follower import Follower
 
-_PATIENCE = 0.15  # seconds of reading after which the list of runs answers with what it has
+_INDEX_SECONDS = 0.15  # seconds of reading after which the list of runs answers with what it has
 _MOST_CHANGED_ROWS = 1_000
 
 
@@ -57,7 +57,7 @@ class Documents:
         """Every file's heading at once, and the totals of as many as there is time for."""
         self._followers = {n: each for n, each in self._followers.items() if n in self._files}
         index: dict[str, list[Any]] = {"runs": [], "searches": [], "problems": []}
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _INDEX_SECONDS
         for name in newest_first(self._files):
             try:
                 if name.endswith(SUFFIX):

@@ -11,10 +11,9 @@ from typing import Any, NamedTuple
 
 from strop.evaluation.confusion import FAILED, Labelling
 from strop.evaluation.result import Evaluation
-from strop.evaluation.summary import usage_as_data
 from strop.log.reader import MISSING, Log, read_start
 from strop.log.records import Sample
-from strop.log.tally import Tally
+from strop.log.totals import Totals
 from strop.runtime.encoding import digest
 from strop.runtime.errors import DataError, StropError
 
@@ -82,13 +81,13 @@ class Follower:
         """The run as far as it has been read."""
         log = self.log
         present = len(log.offsets) - log.offsets.count(MISSING)
-        if log.start != self._counted_for or present != self._tally.answered:
+        if log.start != self._counted_for or present != self._totals.answered:
             self._begin_count()
             samples = log.read_samples(Sample)
             while (piece := self._take(samples)).samples:
                 self._count(piece)
         evaluation = Evaluation(log)
-        evaluation.tally = self._tally.snapshot(log.abandoned)
+        evaluation.totals = self._totals.snapshot(log.abandoned)
         if self._was_running and not log.end:
             evaluation.status = "running"
         return evaluation
@@ -127,15 +126,14 @@ class Follower:
         # Pages are shared, and the user's folders are not part of them.
         del data["log_path"], data["data"]
         return data | {
-            "solver": usage_as_data(evaluation.tally.solver_usage),
-            "judge": usage_as_data(evaluation.tally.judge_usage),
-            "answered": evaluation.tally.answered,
+            **{role: spend.used.to_dict() for role, spend in evaluation.totals.spend.items()},
+            "answered": evaluation.totals.answered,
             "damaged": self.log.damaged,
         }
 
     def _begin_count(self) -> None:
         self._counted_for = self.log.start
-        self._tally = Tally.empty(self.log.start)
+        self._totals = Totals.empty(self.log.start)
         self._cells: Counter[tuple[str, str]] = Counter()
         self._labelling: Labelling | None = None
         with contextlib.suppress(StropError):  # most runs have no closed-choice output
@@ -149,5 +147,5 @@ class Follower:
 
     def _count(self, piece: Piece) -> None:
         for position, sample in zip(piece.positions, piece.samples, strict=True):
-            self._tally.add(position, sample)
+            self._totals.add(position, sample)
         self._cells.update(piece.cells)

@@ -5,7 +5,6 @@ from typing import Any
 from msgspec.structs import asdict
 
 from strop.comparison.diff import diff_states
-from strop.evaluation.summary import usage_as_data
 from strop.runtime.errors import StorageError
 from strop.search.record import SearchRecord
 from strop.search.result import OptimizationResult
@@ -14,18 +13,18 @@ from strop.search.result import OptimizationResult
 def heading(record: SearchRecord) -> dict[str, Any]:
     left_out = ("original", "trials", "spend")
     data = {name: value for name, value in asdict(record).items() if name not in left_out}
-    return data | {"n_trials": len(record.trials), "usage": usage_as_data(record.total.used)}
+    return data | {"n_trials": len(record.trials), "usage": record.total.used.to_dict()}
 
 
 def whole(record: SearchRecord) -> dict[str, Any]:
     return heading(record) | {
         "trials": [
-            asdict(trial) | {"changes": None, "spend": usage_as_data(trial.spend)}
+            asdict(trial) | {"changes": None, "spend": trial.spend.to_dict()}
             for trial in record.trials
         ],
         "lineage": OptimizationResult(record, (), None).lineage,
         "spend": [
-            {"role": role, "used": usage_as_data(spend.used), "paid_calls": spend.spent.calls}
+            {"role": role, "used": spend.used.to_dict(), "paid_calls": spend.spent.calls}
             for role, spend in record.spend.items()
         ],
     }

@@ -7,8 +7,7 @@ from collections.abc import Iterable
 from pathlib import PurePath
 from typing import Any
 
-from strop.evaluation.result import Evaluation
-from strop.evaluation.rows import target_columns
+from strop.evaluation.scored import ScoredLog
 from strop.log.reader import Log
 from strop.log.records import Mark, MetricInfo, Start
 from strop.runtime.encoding import to_text
@@ -40,7 +39,7 @@ def setup(log: Log) -> dict[str, Any]:
     start = log.start
     return {
         "inputs": [name for name in start.inputs if name in start.data.columns],
-        "targets": target_columns(Evaluation(log)),
+        "targets": ScoredLog(log).target_columns,
         "program": start.program,
         "models": start.models,
         "scorers": start.metrics,

@@ -1,7 +1,5 @@
 """Our programs and metrics in an Inspect task, and Inspect's scorers in our runs."""
 
-import math
-import statistics
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
@@ -29,7 +27,8 @@ from strop.signatures.field import TARGET
 from strop.signatures.media import Document, History, Image
 from strop.signatures.record import Prediction, Row, fields_of, row_with_inputs
 from strop.signatures.signature import Signature, as_prediction
-from strop.stats.intervals import worst_score
+from strop.stats.mean import Mean
+from strop.stats.scale import Scale
 
 with needs_extra("inspect", "The bridge to Inspect"):
     from inspect_ai import scorer as theirs
@@ -229,17 +228,17 @@ def _row_means(scores: list[theirs.SampleScore], higher_is_better: bool) -> list
         None if _FAILURE in (each.score.metadata or {}) else each.score.as_float()
         for each in scores
     ]
-    worst = worst_score([value for value in values if value is not None], higher_is_better)
+    mean = Mean(Scale(higher_is_better).including(values))
     rows = defaultdict(list)
     for each, value in zip(scores, values, strict=True):
-        rows[each.sample_id].append(worst if value is None else value)
-    return [statistics.fmean(row) for row in rows.values()]
+        rows[each.sample_id].append(value)
+    return list(map(mean.row, rows.values()))
 
 
 @theirs.metric("mean", scores="unreduced")
 def _mean(higher_is_better: bool) -> theirs.Metric:
     def mean(scores: list[theirs.SampleScore]) -> float:
-        return statistics.fmean(_row_means(scores, higher_is_better) or [math.nan])
+        return Mean().estimate(_row_means(scores, higher_is_better))
 
     return mean
 

@@ -75,8 +75,8 @@ class _Export:
 
     def header(self, ids: list[int | str]) -> Json:
         evaluation, start, end = self.evaluation, self.start, self.evaluation.log.end
-        tally = evaluation.tally
-        scores = [_result(evaluation[name]) for name in tally.scores]
+        totals = evaluation.totals
+        scores = [_result(evaluation[name]) for name in totals.scores]
         return {
             "version": 2,
             "status": "success" if evaluation.status == "complete" else "cancelled",
@@ -101,7 +101,7 @@ class _Export:
             "plan": {"steps": [{"solver": "strop", "params": {"program": start.program}}]},
             "results": {
                 "total_samples": evaluation.n_samples,
-                "completed_samples": tally.finished,
+                "completed_samples": totals.finished,
                 "scores": scores,
             },
             "stats": {
@@ -146,7 +146,7 @@ class _Export:
         """A failure has the value that it counts as, so that Inspect's mean is ours."""
         scores = {}
         for name, mark in sample.marks.items():
-            value = self.evaluation.tally.scores[name].counted(position)
+            value = self.evaluation.totals.scores[name].counted(position)
             if value is not None and not math.isnan(value):
                 failure = None if mark.value is not None else mark.error or sample.error
                 scores[name] = {
@@ -175,9 +175,8 @@ class _Export:
 
 def _result(evaluation: Evaluation) -> Json:
     """One metric's figures. As in Inspect, the mean of grades is called accuracy."""
-    scores = evaluation.tally.scores[evaluation.metric or ""]
-    rows = [mean for mean in scores.row_means() if mean is not None and not math.isnan(mean)]
-    graded = scores.higher_is_better and set(evaluation.scores) <= {None, *GRADES.values()}
+    rows = list(map(evaluation.statistic.score, evaluation.row_values))
+    graded = evaluation.higher_is_better and set(evaluation.scores) <= {None, *GRADES.values()}
     figures = {
         "accuracy" if graded else "mean": evaluation.mean_score,
         "stderr": as_json.stderr(rows),
@@ -192,7 +191,7 @@ def _result(evaluation: Evaluation) -> Json:
             for name, value in figures.items()
             if rows and value is not None and math.isfinite(value)
         },
-        "metadata": {"higher_is_better": scores.higher_is_better},
+        "metadata": {"higher_is_better": evaluation.higher_is_better},
     }
 
 

@@ -8,11 +8,12 @@ import sys
 import warnings
 from typing import Any
 
-from strop.display.progress import bar, retries, showing
+from strop.display.progress import bar, showing
 from strop.display.text import inert, number
 from strop.engine.engine import Engine
 from strop.engine.options import RunOptions
 from strop.engine.plan import Plan
+from strop.engine.progress import retries
 from strop.log.writer import new_path
 from strop.runtime.budget import Budget, Meter
 from strop.runtime.concurrency.bridge import call_user

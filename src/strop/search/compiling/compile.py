@@ -54,7 +54,7 @@ async def _compile(
     *,
     answer_interrupt: bool,
 ) -> M:
-    options = check_options(options, CompileOptions, "compile has no option")
+    options = check_options(options, CompileOptions, owner="compile")
     _check(program, optimizer, metric, options)
 
     def with_models() -> Plan:

@@ -1,0 +1,159 @@
+"""What differs between two paired runs: in score, in rows, in usage and in the program."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+from strop.comparison.diff import Change, diff_fields, diff_states
+from strop.comparison.pairing import Pairing, Side
+from strop.evaluation.result import Evaluation
+from strop.evaluation.rows import answer_of, groups_of, pick
+from strop.log.records import Sample
+from strop.stats.paired import Verdict
+from strop.stats.statistic import LEVEL, Interval, corrected_level, take
+
+
+@dataclass(frozen=True)
+class ChangedRow:
+    """A row whose score moved. With epochs, the outputs are from the two that differ most."""
+
+    id: int | str
+    inputs: dict[str, Any]
+    target: Any
+    score_a: float
+    score_b: float
+    output_a: Any
+    output_b: Any
+    error_a: str | None
+    error_b: str | None
+    epoch_a: int
+    epoch_b: int
+    id_b: int | str
+    """Its id in `b`, which is another if the data has no ids and was reordered."""
+
+
+@dataclass(frozen=True)
+class Group:
+    """The comparison within the rows that have one `value` in the `by` column."""
+
+    value: Any
+    rows: int
+    mean_a: float
+    mean_b: float
+    difference: float
+    ci: Interval
+    verdict: Verdict
+
+
+class Findings:
+    """The figures of a `Comparison`, which its report is written from."""
+
+    def __init__(self, pairing: Pairing, a: Side, b: Side, level: float = LEVEL) -> None:
+        self.pairing, self.sides, self.level = pairing, (a, b), level
+        self.a, self.b = a.evaluation, b.evaluation
+        self.metric, self.higher_is_better = self.a.metric, self.a.higher_is_better
+        self.notes = [note.text for note in pairing.notes]
+        self._test = test = pairing.test(a, b, level)
+        self.n_rows, self.mean_a, self.mean_b = test.rows, test.before, test.after
+        self.difference, self.ci, self.verdict = test.difference.estimate, test.ci, test.verdict
+
+    @cached_property
+    def rows_needed(self) -> int | None:
+        """About how many rows in all would settle an inconclusive result."""
+        if self.verdict != "inconclusive":
+            return None
+        rows = self.n_rows * self._test.difference.times_to_settle(self.level)
+        step: int = 10 ** max(0, len(str(int(rows))) - 2)
+        return max(self.n_rows + 1, math.ceil(rows / step) * step)
+
+    @property
+    def resolution(self) -> float | None:
+        """If the means are equal, the size of difference that `rows_needed` would rule out."""
+        return self._test.difference.resolution(self.level)
+
+    @property
+    def n_fixed(self) -> int:
+        return len(self._test.fixed)
+
+    @property
+    def n_broken(self) -> int:
+        return len(self._test.broken)
+
+    @cached_property
+    def fixed(self) -> list[ChangedRow]:
+        """The rows on which `b` scores better, the greatest change first."""
+        return self.changed_rows("fixed")
+
+    @cached_property
+    def broken(self) -> list[ChangedRow]:
+        """The rows on which `b` scores worse, the greatest change first."""
+        return self.changed_rows("broken")
+
+    def changed_rows(
+        self, kind: Literal["fixed", "broken"], limit: int | None = None
+    ) -> list[ChangedRow]:
+        """The start of `fixed` or `broken`, for which no other rows are read."""
+        moved = self._test.fixed if kind == "fixed" else self._test.broken
+        (a, b), positions = self.sides, moved[:limit]
+        olds = a.samples(take(a.rows, positions), best=kind == "broken")
+        news = b.samples(take(b.rows, positions), best=kind == "fixed")
+        inputs, targets = self.b.log.start.inputs, self.b.target_columns
+        return [
+            ChangedRow(
+                old.id,
+                {name: new.data[name] for name in inputs if name in new.data},
+                pick(new.data, targets),
+                a.statistic.score(a.values[position]),
+                b.statistic.score(b.values[position]),
+                answer_of(old),
+                answer_of(new),
+                _error(old, self.a.metric),
+                _error(new, self.b.metric),
+                old.epoch,
+                new.epoch,
+                new.id,
+            )
+            for position, old, new in zip(positions, olds, news, strict=True)
+        ]
+
+    @cached_property
+    def usage(self) -> dict[str, tuple[float | None, float | None]]:
+        """The solver's mean `cost`, `tokens` and `latency_ms` for an answer, in `a` and in `b`."""
+        a, b = (side.per_answer() for side in self.sides)
+        return {name: (a[name], b[name]) for name in a}
+
+    @cached_property
+    def changes(self) -> list[Change]:
+        """What differs in the model, instructions, demos and settings."""
+        old, new = self.a.log.start, self.b.log.start
+        changes = diff_states(old.program, new.program)
+        if not changes and old.fingerprint != new.fingerprint:
+            changes = [Change("", "code or schema", old.fingerprint[:8], new.fingerprint[:8])]
+        # The run's models include the predictors' own, whose changes would show twice.
+        said = [(change.before, change.after) for change in changes if "model." in change.field]
+        of_run = diff_fields(_setup(self.a), _setup(self.b))
+        return [change for change in of_run if (change.before, change.after) not in said] + changes
+
+    @cached_property
+    def groups(self) -> list[Group]:
+        """With `by=`, each group's result, corrected for the number of groups."""
+        found = groups_of(self.pairing.groups or ())
+        level = corrected_level(self.level, len(found))
+        tests = ((cell, self._test.within(positions, level)) for cell, positions in found)
+        return [
+            Group(cell, t.rows, t.before, t.after, t.difference.estimate, t.ci, t.verdict)
+            for cell, t in tests
+        ]
+
+
+def _setup(run: Evaluation) -> dict[str, Any]:
+    start = run.log.start
+    settings = {key: value for model in start.models for key, value in model.settings.items()}
+    return {"model": start.model, "model.settings": settings, "epochs": start.epochs}
+
+
+def _error(sample: Sample, metric: str | None) -> str | None:
+    mark = sample.marks.get(metric or "")
+    failure = sample.error or (mark and mark.error)
+    return str(failure) if failure else None
