@@ -18,8 +18,8 @@ from .interop.inspect.log import export_inspect as export_inspect
 from .interop.otel import send_to_opentelemetry as send_to_opentelemetry
 from .interop.pydantic_ai import from_pydantic_ai as from_pydantic_ai
 from .log.records import TracedSample as TracedSample
-from .models.choice import configure as configure
-from .models.choice import using as using
+from .models.defaults import configure as configure
+from .models.defaults import using as using
 from .models.embeddings.embedder import embedder as embedder
 from .models.protocol import Model as Model
 from .models.protocol import ModelProfile as ModelProfile

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from strop import DataError, Signature, read_data, signature
-from strop.data.dataset import Dataset, inputs_digest
+from strop.data.dataset import Dataset
 from strop.signatures.field import Field
 from strop.signatures.record import input_names
 
@@ -61,7 +61,7 @@ def test_an_example_has_its_position_id_inputs_and_whole_row():
     assert (third.index, third.id, third.inputs) == (2, 3, {"text": "a", "n": 1})
     assert first.row == {"text": "a", "n": 1, "target": "007", "Other": "007"}
     assert input_names(first.row) == ("text", "n")
-    digest = inputs_digest(signature("text, n: int -> answer"), {"n": "1", "text": "a", "more": 0})
+    digest = "d1ee7f16049f449264332de60746ec64"  # logs store it, so it must not change
     assert (first.key, third.key) == (f"{digest}#1", f"{digest}#2")
     assert not second.key.startswith(digest)
 
@@ -148,7 +148,8 @@ def test_empty_cells_are_none_or_left_out_where_that_is_allowed():
     typed = signature(inputs=Inputs, outputs=Outputs)
     (example,) = dataset("text,n,tone,target\na,NA,,\n", typed, targets=scored)
     assert (example.inputs, example.row.target) == ({"text": "a", "n": None}, None)
-    assert example.key.startswith(inputs_digest(typed, {"text": "a", "n": None, "tone": "dry"}))
+    (spelt_out,) = Dataset([{"text": "a", "n": None, "tone": "dry"}], typed)
+    assert example.key == spelt_out.key
 
 
 def test_pydantic_types_are_converted_and_their_validators_left_to_the_call():

@@ -112,7 +112,7 @@ def metrics(
     """The named scorers. Each is given those of the arguments that it takes."""
     import inspect
 
-    from strop.runtime.errors import suggest
+    from strop.runtime.checks import check_names
 
     given = keywords(arguments) | ({"target": target} if target else {})
     given |= {"scorer_chat": judge} if judge else {}
@@ -120,9 +120,8 @@ def metrics(
         given["pattern"] = pairs(arguments)["pattern"]
     made, unused = {}, set(given)
     for name in names:
-        if name not in SCORERS and name not in SCORERS.values():
-            hint = suggest(name, SCORERS) or f" The scorers are: {', '.join(SCORERS)}."
-            raise strop.ConfigError(f"Unknown scorer {name!r}.{hint}")
+        if name not in SCORERS.values():
+            check_names([name], SCORERS, "scorer")
         make = getattr(strop, SCORERS.get(name, name))
         taken = {key: given[key] for key in inspect.signature(make).parameters if key in given}
         unused -= taken.keys()

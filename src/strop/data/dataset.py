@@ -42,14 +42,6 @@ class Example(msgspec.Struct, frozen=True):
     """Every column, with the inputs and the labels as their types."""
 
 
-def inputs_digest(signature: Signature[Any], inputs: Mapping[str, Any]) -> str:
-    """The part of an example's key before "#", for any inputs, such as a demo's."""
-    try:
-        return _inputs_key(signature, {k: inputs[k] for k in signature.inputs if k in inputs})
-    except InputError:  # they equal no row's, which were all checked
-        return ""
-
-
 def _inputs_key(signature: Signature[Any], inputs: dict[str, Any]) -> str:
     checked = signature.check_inputs(inputs)
     return _digest({k: value for k, value in checked.items() if value is not None}, sent=True)

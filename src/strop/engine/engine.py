@@ -8,8 +8,8 @@ from strop.engine.concurrency import Concurrency
 from strop.engine.job import Job, perform
 from strop.log.records import TracedSample
 from strop.models.cache import Cache
-from strop.models.choice import ambient_model
 from strop.models.client import Client
+from strop.models.defaults import ambient_model
 from strop.models.protocol import Model
 from strop.runtime.budget import Meter
 from strop.runtime.concurrency.collector import collecting_less_often

@@ -7,7 +7,7 @@ from typing import Any
 from strop.data.dataset import Dataset
 from strop.log.records import DataInfo, MetricInfo, ModelInfo, OutputInfo, Start
 from strop.log.writer import now
-from strop.models.choice import NO_MODEL, ambient_model, as_model
+from strop.models.defaults import NO_MODEL, ambient_model, as_model
 from strop.models.protocol import Model
 from strop.programs.arguments import check_module
 from strop.programs.module import Module

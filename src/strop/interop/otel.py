@@ -3,7 +3,7 @@
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
-from strop.models.choice import ambient_model
+from strop.models.defaults import ambient_model
 from strop.programs.modules.rag import Rag
 from strop.runtime.encoding import salvage, to_json
 from strop.runtime.extras import needs_extra

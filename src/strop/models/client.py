@@ -7,7 +7,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from strop.models.cache import Cache, cache_key
-from strop.models.choice import NO_MODEL, ambient_model
+from strop.models.defaults import NO_MODEL, ambient_model
 from strop.models.protocol import Model, Reply, Request
 from strop.models.retry import Sender
 from strop.runtime.budget import Meter

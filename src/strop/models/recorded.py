@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from strop.models.choice import as_model
+from strop.models.defaults import as_model
 from strop.models.protocol import Model, ModelProfile, OnText, Reply, Request
 from strop.runtime.encoding import digest
 from strop.runtime.errors import StorageError

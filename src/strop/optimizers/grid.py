@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeVar, Unpack
 
 from strop.engine.options import lists_options
 from strop.engine.plan import Metrics
-from strop.models.choice import ambient_model, as_model
+from strop.models.defaults import ambient_model, as_model
 from strop.models.protocol import Model
 from strop.models.providers.chat import checked_settings
 from strop.programs.module import Module

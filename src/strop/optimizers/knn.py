@@ -4,8 +4,8 @@ import os
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeVar, cast
 
+from strop.models.embeddings.as_model import EmbeddingModel
 from strop.models.embeddings.embedder import Embedder, embedder
-from strop.models.embeddings.vectors import EmbeddingModel
 from strop.models.protocol import Model
 from strop.programs.module import Module
 from strop.programs.neighbours import Neighbours, Vectorizer

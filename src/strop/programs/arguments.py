@@ -17,11 +17,6 @@ def check_module(given: object, what: str) -> None:
         )
 
 
-def check_count(name: str, given: object, least: int = 1) -> None:
-    if type(given) is not int or given < least:
-        raise ConfigError(f"{name} must be a whole number of {least} or more, not {given!r:.60}.")
-
-
 def caller(
     function: Any, what: str, first: str, *second: str
 ) -> Callable[[Any, Any], Awaitable[Any]]:

@@ -115,7 +115,7 @@ class Neighbours:
 
     @cached_property
     def _model(self) -> Any:
-        from strop.models.embeddings.vectors import EmbeddingModel
+        from strop.models.embeddings.as_model import EmbeddingModel
 
         return None if callable(self.vectorizer) else EmbeddingModel(self.vectorizer)
 

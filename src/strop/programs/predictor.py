@@ -8,8 +8,8 @@ from typing import Any, ClassVar, Self, TypedDict, TypeVar, Unpack
 
 import msgspec
 
-from strop.models.choice import as_model
 from strop.models.client import call_model
+from strop.models.defaults import as_model
 from strop.models.protocol import Model
 from strop.programs.module import Module, Out
 from strop.programs.neighbours import Neighbours, SavedNeighbours, Vectorizer

@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from strop.log.records import TracedSample
-from strop.models.choice import NO_MODEL, as_model
+from strop.models.defaults import NO_MODEL, as_model
 from strop.models.protocol import Model
 from strop.programs.module import Module
 from strop.programs.predictor import Predictor

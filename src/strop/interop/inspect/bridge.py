@@ -11,7 +11,7 @@ from strop.interop.inspect.format import NO_MODEL
 from strop.interop.inspect.metric import InspectScorer
 from strop.interop.inspect.models import FromInspect
 from strop.interop.inspect.transcript import GRADER
-from strop.models.choice import as_model
+from strop.models.defaults import as_model
 from strop.models.protocol import Model
 from strop.programs.module import Module
 from strop.runtime.encoding import digest, salvage

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from strop.models.choice import as_model
+from strop.models.defaults import as_model
 from strop.models.protocol import Model
 from strop.programs.module import Module
 from strop.runtime.checks import check_count, check_number

@@ -9,7 +9,7 @@ from typing import Any
 
 from strop.data.strata import spread
 from strop.log.records import TracedSample
-from strop.models.choice import as_model
+from strop.models.defaults import as_model
 from strop.models.protocol import Model
 from strop.programs.module import Module
 from strop.programs.tree import join
