@@ -5,7 +5,7 @@ import pytest
 from hypothesis import settings
 
 from strop.cli import main
-from strop.runtime.scope import defaults
+from strop.runtime.calls.scope import defaults
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -41,12 +41,12 @@ from .optimizers.random_search import (
     BootstrapFewShotWithRandomSearch as BootstrapFewShotWithRandomSearch,
 )
 from .optimizers.simba import SIMBA as SIMBA
+from .programs.function import module_fn as module_fn
 from .programs.module import Module as Module
 from .programs.modules.assertions import with_assertions as with_assertions
 from .programs.modules.attempts import best_of_n as best_of_n
 from .programs.modules.attempts import refine as refine
 from .programs.modules.ensemble import ensemble as ensemble
-from .programs.modules.function import module_fn as module_fn
 from .programs.modules.multi_chain import multi_chain_comparison as multi_chain_comparison
 from .programs.modules.pipeline import pipeline as pipeline
 from .programs.modules.program_of_thought import program_of_thought as program_of_thought
@@ -59,6 +59,9 @@ from .programs.predictor import module as module
 from .programs.streaming import Update as Update
 from .programs.tools.mcp import mcp_tools as mcp_tools
 from .runtime.budget import Budget as Budget
+from .runtime.calls.trace import Event as Event
+from .runtime.calls.trace import Trace as Trace
+from .runtime.calls.tracing import tracing as tracing
 from .runtime.errors import AccessError as AccessError
 from .runtime.errors import BudgetError as BudgetError
 from .runtime.errors import CallError as CallError
@@ -80,9 +83,6 @@ from .runtime.errors import TruncatedError as TruncatedError
 from .runtime.messages import Message as Message
 from .runtime.messages import ToolCall as ToolCall
 from .runtime.score import Score as Score
-from .runtime.trace import Event as Event
-from .runtime.trace import Trace as Trace
-from .runtime.tracing import tracing as tracing
 from .runtime.usage import Usage as Usage
 from .scoring.custom import metric_custom as metric_custom
 from .scoring.custom import metric_threshold as metric_threshold

@@ -19,7 +19,7 @@ from ray.cluster_utils import Cluster
 import strop
 from strop.log.records import TracedSample
 from strop.models.embeddings.embedder import Embedder
-from strop.runtime.scope import defaults
+from strop.runtime.calls.scope import defaults
 
 RAY = strop.Concurrency(backend="ray")
 ONE_WORKER = strop.Concurrency(backend="ray", max_active=1)

@@ -24,7 +24,7 @@ def doctor(as_json: o.Json = False) -> None:
 
     from strop.display.report import Report
     from strop.models.providers.chat import provider_statuses
-    from strop.runtime.scope import cache_dir, log_dir
+    from strop.runtime.calls.scope import cache_dir, log_dir
 
     providers = provider_statuses()
     extras = [extra for extra, package in _EXTRAS.items() if find_spec(package)]

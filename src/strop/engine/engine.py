@@ -12,11 +12,11 @@ from strop.models.client import Client
 from strop.models.defaults import ambient_model
 from strop.models.protocol import Model
 from strop.runtime.budget import Meter
+from strop.runtime.calls.scope import LOOP_THREAD, Scope, current
+from strop.runtime.calls.trace import usage_of
 from strop.runtime.concurrency.collector import collecting_less_often
 from strop.runtime.concurrency.semaphore import Semaphore
 from strop.runtime.errors import BudgetError
-from strop.runtime.scope import LOOP_THREAD, Scope, current
-from strop.runtime.trace import usage_of
 from strop.runtime.usage import NO_USAGE
 from strop.scoring.metric import Metric
 

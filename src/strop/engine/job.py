@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from strop.data.dataset import Dataset, Example
 from strop.log.records import Mark, TracedSample
 from strop.programs.module import Module
+from strop.runtime.calls.scope import SCOPE, Scope
+from strop.runtime.calls.trace import Branch, Recorder, Trace, usage_of
 from strop.runtime.errors import ConfigError, Failure, TimedOutError
-from strop.runtime.scope import SCOPE, Scope
-from strop.runtime.trace import Branch, Recorder, Trace, usage_of
 from strop.scoring.metric import Metric
 from strop.signatures.field import Field
 from strop.signatures.record import (

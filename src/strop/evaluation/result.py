@@ -11,9 +11,9 @@ from strop.evaluation.confusion import Confusion, confusion
 from strop.evaluation.scored import ScoredLog
 from strop.log.reader import Log
 from strop.log.records import TracedSample
+from strop.runtime.calls.trace import Trace
 from strop.runtime.errors import ConfigError
-from strop.runtime.files import write_whole
-from strop.runtime.trace import Trace
+from strop.runtime.system.files import write_whole
 from strop.stats.statistic import LEVEL, Interval
 
 if TYPE_CHECKING:

@@ -25,10 +25,10 @@ from strop.log.resume import check_same_rows, check_same_run, log_to_resume
 from strop.log.writer import LogWriter, new_path, now, open_to_append
 from strop.programs.module import Module
 from strop.runtime.budget import Meter
+from strop.runtime.calls.scope import log_dir
 from strop.runtime.concurrency.bridge import call_user
 from strop.runtime.encoding import salvage
 from strop.runtime.errors import BudgetError, ConfigError, Failure, StropError
-from strop.runtime.scope import log_dir
 from strop.runtime.usage import NO_USAGE
 from strop.signatures.restoring import restore
 

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 from strop.models.defaults import ambient_model
 from strop.programs.modules.rag import Rag
+from strop.runtime.calls.scope import current, defaults
+from strop.runtime.calls.trace import Event, Recorder
 from strop.runtime.encoding import salvage, to_json
-from strop.runtime.extras import needs_extra
 from strop.runtime.messages import Message
-from strop.runtime.scope import current, defaults
 from strop.runtime.secrets import redact
-from strop.runtime.trace import Event, Recorder
+from strop.runtime.system.extras import needs_extra
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span, TracerProvider

@@ -23,9 +23,9 @@ from strop.runtime.errors import (
     RefusedError,
     StropError,
 )
-from strop.runtime.extras import needs_extra
 from strop.runtime.messages import Message, Prompt, ToolCall
 from strop.runtime.secrets import redact
+from strop.runtime.system.extras import needs_extra
 from strop.runtime.usage import Usage
 
 with needs_extra("pydantic-ai", "from_pydantic_ai"):

@@ -14,8 +14,8 @@ import msgspec
 from strop.log.migration import add_blame
 from strop.log.records import VERSION, End, Sample, Shared, Start, TracedSample
 from strop.runtime.errors import StorageError
-from strop.runtime.formats import check_version
 from strop.runtime.messages import Attachment, Message, Prompt, ToolSpec
+from strop.runtime.system.formats import check_version
 from strop.runtime.usage import NO_USAGE
 
 S = TypeVar("S", bound=Sample)

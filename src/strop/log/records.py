@@ -4,9 +4,9 @@ from typing import Any, Literal
 
 import msgspec
 
+from strop.runtime.calls.trace import Event, Trace
 from strop.runtime.encoding import to_text
 from strop.runtime.errors import Failure
-from strop.runtime.trace import Event, Trace
 from strop.runtime.usage import JUDGE, NO_USAGE, SOLVER, Spend, Usage
 
 FORMAT, VERSION = "strop.log", 1

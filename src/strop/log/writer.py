@@ -12,12 +12,12 @@ from msgspec.structs import replace
 
 from strop.log.reader import Log, StoredAttachment, StoredPrompt, try_lock
 from strop.log.records import End, Shared, Start, TracedSample
+from strop.runtime.calls.trace import Event
 from strop.runtime.encoding import digest, jsonable, salvage
 from strop.runtime.errors import Failure, StorageError
-from strop.runtime.files import create_private
 from strop.runtime.messages import Attachment, Prompt
 from strop.runtime.secrets import redact
-from strop.runtime.trace import Event
+from strop.runtime.system.files import create_private
 from strop.runtime.usage import Usage
 
 

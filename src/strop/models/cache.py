@@ -16,9 +16,9 @@ from typing import TypeVar
 import msgspec
 
 from strop.models.protocol import Reply
-from strop.runtime.files import create_private
-from strop.runtime.formats import check_version
-from strop.runtime.scope import cache_dir
+from strop.runtime.calls.scope import cache_dir
+from strop.runtime.system.files import create_private
+from strop.runtime.system.formats import check_version
 
 T = TypeVar("T")
 

@@ -11,6 +11,9 @@ from strop.models.defaults import NO_MODEL, ambient_model
 from strop.models.protocol import Model, Reply, Request
 from strop.models.retry import Sender
 from strop.runtime.budget import Meter
+from strop.runtime.calls.scope import current
+from strop.runtime.calls.trace import Recorder
+from strop.runtime.calls.tracing import span
 from strop.runtime.concurrency.bridge import wake
 from strop.runtime.concurrency.semaphore import Semaphore
 from strop.runtime.encoding import digest
@@ -20,9 +23,6 @@ from strop.runtime.errors import (
     TruncatedError,
 )
 from strop.runtime.messages import Message, Prompt
-from strop.runtime.scope import current
-from strop.runtime.trace import Recorder
-from strop.runtime.tracing import span
 from strop.runtime.usage import NO_USAGE
 
 Watcher = Callable[[str | None], None]

@@ -8,8 +8,8 @@ from types import EllipsisType
 
 from strop.models.cache import Cache
 from strop.models.protocol import Model
+from strop.runtime.calls.scope import current, defaults, scoped
 from strop.runtime.errors import ConfigError
-from strop.runtime.scope import current, defaults, scoped
 
 NO_MODEL = (
     "No model is set. Pass llm=strop.chat('provider/model'), "

@@ -13,7 +13,7 @@ from strop.models.defaults import as_model
 from strop.models.protocol import Model, ModelProfile, OnText, Reply, Request
 from strop.runtime.encoding import digest
 from strop.runtime.errors import StorageError
-from strop.runtime.formats import check_version
+from strop.runtime.system.formats import check_version
 from strop.runtime.usage import Usage
 
 VERSION = 1

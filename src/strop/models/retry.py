@@ -11,9 +11,9 @@ from typing import TypeVar
 from strop.models.limiter import Limiter, limiter_for
 from strop.models.protocol import ModelProfile
 from strop.runtime.budget import Meter
+from strop.runtime.calls.trace import Recorder
 from strop.runtime.concurrency.semaphore import Semaphore
 from strop.runtime.errors import AccessError, ProviderError, TimedOutError
-from strop.runtime.trace import Recorder
 
 T = TypeVar("T")
 

@@ -14,10 +14,10 @@ from typing_extensions import TypeVar
 from strop.programs import saving, streaming, tree
 from strop.programs.call_types import typed_acall, typed_call
 from strop.programs.rendering import Rendered
+from strop.runtime.calls.scope import current
+from strop.runtime.calls.tracing import span
 from strop.runtime.concurrency.bridge import call_user, run_sync
 from strop.runtime.errors import ConfigError
-from strop.runtime.scope import current
-from strop.runtime.tracing import span
 from strop.signatures.record import Prediction
 from strop.signatures.signature import Signature, parameters_of, signature_returned_by
 

@@ -9,10 +9,10 @@ from weakref import WeakKeyDictionary
 
 import msgspec
 
+from strop.runtime.calls.scope import current
 from strop.runtime.concurrency.bridge import call_user
 from strop.runtime.encoding import plain, to_text
 from strop.runtime.errors import ConfigError
-from strop.runtime.scope import current
 from strop.signatures.identity import row_identity
 from strop.signatures.record import Record
 

@@ -5,9 +5,9 @@ from functools import partial
 from typing import Any, TypeVar
 
 from strop.programs.module import Module
+from strop.runtime.calls.tracing import gather
 from strop.runtime.concurrency.bridge import call_user, run_sync
 from strop.runtime.errors import ConfigError
-from strop.runtime.tracing import gather
 
 T = TypeVar("T")
 

@@ -21,11 +21,11 @@ from strop.programs.rendering import (
     row_turns,
     system_turn,
 )
+from strop.runtime.calls.scope import current
 from strop.runtime.checks import check_names, spell_out_options
 from strop.runtime.concurrency.bridge import run_sync
 from strop.runtime.errors import ConfigError, InvalidOutputError, suggest
 from strop.runtime.messages import Message, Prompt
-from strop.runtime.scope import current
 from strop.signatures.field import REASONING, TARGET, answer_names
 from strop.signatures.record import Record
 from strop.signatures.signature import Outputs, Signature, as_signature

@@ -13,9 +13,9 @@ from strop.programs import tree
 from strop.programs.neighbours import Vectorizer
 from strop.runtime.encoding import jsonable
 from strop.runtime.errors import StorageError, StropError
-from strop.runtime.files import write_whole
-from strop.runtime.formats import JsonFormat
 from strop.runtime.secrets import redact
+from strop.runtime.system.files import write_whole
+from strop.runtime.system.formats import JsonFormat
 
 M = TypeVar("M", bound="Saveable")
 State = dict[str, dict[str, Any]]

@@ -12,10 +12,10 @@ from typing import Any, Literal
 from msgspec.structs import replace
 from pydantic_core import from_json
 
+from strop.runtime.calls.scope import SCOPE, current
+from strop.runtime.calls.trace import Event, Recorder, Trace
+from strop.runtime.calls.tracing import trace_of
 from strop.runtime.concurrency.bridge import run_sync
-from strop.runtime.scope import SCOPE, current
-from strop.runtime.trace import Event, Recorder, Trace
-from strop.runtime.tracing import trace_of
 from strop.signatures.record import Prediction
 from strop.signatures.signature import Signature
 

@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from strop.models.protocol import Model
+from strop.runtime.calls.trace import Trace
 from strop.runtime.concurrency.bridge import call_user, run_sync
 from strop.runtime.errors import MetricError
 from strop.runtime.fingerprint import fingerprint, name_of
 from strop.runtime.score import Score
-from strop.runtime.trace import Trace
 from strop.scoring.columns import need_column
 from strop.scoring.metric import Metric, arguments_for, check_metric
 from strop.signatures.field import answer_names

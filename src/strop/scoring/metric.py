@@ -6,10 +6,10 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from strop.models.protocol import Model
+from strop.runtime.calls.trace import Trace
 from strop.runtime.concurrency.bridge import run_sync
 from strop.runtime.errors import MetricError
 from strop.runtime.score import Score as Score
-from strop.runtime.trace import Trace
 from strop.signatures.record import Prediction, Row
 from strop.signatures.signature import Signature, as_prediction
 

@@ -8,9 +8,9 @@ import msgspec
 
 from strop.programs.saving import State
 from strop.runtime.encoding import salvage, to_json
-from strop.runtime.files import write_whole
-from strop.runtime.formats import JsonFormat
 from strop.runtime.secrets import redact
+from strop.runtime.system.files import write_whole
+from strop.runtime.system.formats import JsonFormat
 from strop.runtime.usage import Spend, Usage
 from strop.stats.paired import Verdict
 

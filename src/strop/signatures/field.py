@@ -81,6 +81,10 @@ def answer_names(outputs: Iterable[str]) -> list[str]:
     return [name for name in names if name != REASONING] or names
 
 
+def answer_of(outputs: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: outputs[name] for name in answer_names(outputs)}
+
+
 def explain(error: ValidationError, skip: int = 0) -> str:
     """The first few problems that pydantic found, on one line."""
     problems = []

@@ -9,9 +9,9 @@ from msgspec.structs import asdict
 
 from strop.log.reader import Log
 from strop.log.records import MetricInfo, TracedSample
+from strop.runtime.calls.trace import Event
 from strop.runtime.encoding import to_json, to_text
 from strop.runtime.messages import Attachment, Message
-from strop.runtime.trace import Event
 from strop.viewer.table import grade
 
 GROUP = 20

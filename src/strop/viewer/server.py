@@ -16,8 +16,8 @@ from typing import Self
 
 from aiohttp import web
 
+from strop.runtime.calls.scope import log_dir
 from strop.runtime.errors import ConfigError
-from strop.runtime.scope import log_dir
 from strop.viewer.documents import Documents
 from strop.viewer.folder import files_in
 from strop.viewer.page import page

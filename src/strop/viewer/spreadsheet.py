@@ -9,7 +9,7 @@ from typing import Any
 
 from strop.evaluation.result import Evaluation
 from strop.runtime.encoding import to_text
-from strop.runtime.files import write_whole
+from strop.runtime.system.files import write_whole
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _FORMULA = re.compile(

@@ -12,7 +12,7 @@ from typing import Any
 from strop.log.reader import read_start
 from strop.runtime.encoding import to_json
 from strop.runtime.errors import StorageError
-from strop.runtime.files import write_whole
+from strop.runtime.system.files import write_whole
 from strop.search.record import SUFFIX
 from strop.viewer.details import GROUP
 from strop.viewer.documents import Documents

@@ -12,7 +12,7 @@ from strop.data.columns import repeated
 from strop.data.readers import isolated
 from strop.data.readers.rows import SourceRow, error_at
 from strop.runtime.errors import DataError
-from strop.runtime.extras import needs_extra
+from strop.runtime.system.extras import needs_extra
 from strop.signatures.record import Record
 
 _PLAIN = {str, int, bool, list, dict, type(None)}

@@ -8,7 +8,7 @@ from typing import Any
 from strop.engine.job import Job
 from strop.log.records import TracedSample
 from strop.models.client import Client
-from strop.runtime.trace import Recorder
+from strop.runtime.calls.trace import Recorder
 
 
 class RowCalls(Recorder):

@@ -22,9 +22,9 @@ from strop.engine.ray.pickling import Serializer
 from strop.engine.ray.session import count_cores
 from strop.engine.ray.worker import Worker
 from strop.log.records import Mark, TracedSample
+from strop.runtime.calls.scope import SCOPE, Scope, defaults, scoped
+from strop.runtime.calls.trace import Event, Listener, Recorder
 from strop.runtime.errors import ConfigError, Failure, StropError
-from strop.runtime.scope import SCOPE, Scope, defaults, scoped
-from strop.runtime.trace import Event, Listener, Recorder
 from strop.scoring.metric import Metric
 
 _ATTEMPTS = 4

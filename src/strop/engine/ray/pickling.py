@@ -12,9 +12,9 @@ from weakref import WeakValueDictionary
 from ray import cloudpickle
 
 from strop.models.embeddings.embedder import Embedder, Vectors
+from strop.runtime.calls.scope import current
 from strop.runtime.errors import ConfigError
 from strop.runtime.messages import Prompt
-from strop.runtime.scope import current
 from strop.runtime.usage import Usage
 
 _CloudPickler: Any = cloudpickle.CloudPickler  # it has no annotations

@@ -10,9 +10,9 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from strop.runtime.concurrency.bridge import wake
-from strop.runtime.environment import environment
 from strop.runtime.errors import ConfigError, Failure
-from strop.runtime.extras import needs_extra
+from strop.runtime.system.environment import environment
+from strop.runtime.system.extras import needs_extra
 
 # Ray runs whatever it is sent. Despite its name, this keeps it on loopback on Linux too.
 _LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}

@@ -15,9 +15,9 @@ from strop.engine.ray.pickling import Serializer
 from strop.log.writer import salvaged
 from strop.models.client import Client, Watcher
 from strop.models.protocol import Model, Reply, Request
+from strop.runtime.calls.scope import SCOPE, Scope, current
+from strop.runtime.calls.trace import Recorder
 from strop.runtime.errors import ConfigError, Failure
-from strop.runtime.scope import SCOPE, Scope, current
-from strop.runtime.trace import Recorder
 from strop.signatures.field import Field
 from strop.signatures.record import Row
 

@@ -14,13 +14,13 @@ from strop.interop.inspect.transcript import GRADER
 from strop.models.defaults import as_model
 from strop.models.protocol import Model
 from strop.programs.module import Module
+from strop.runtime.calls.scope import scoped
+from strop.runtime.calls.trace import Branch, Recorder, Trace
 from strop.runtime.encoding import digest, salvage
 from strop.runtime.errors import CallError, ConfigError, DataError, Failure, InputError, MetricError
-from strop.runtime.extras import needs_extra
 from strop.runtime.fingerprint import fingerprint, name_of
 from strop.runtime.messages import Message
-from strop.runtime.scope import scoped
-from strop.runtime.trace import Branch, Recorder, Trace
+from strop.runtime.system.extras import needs_extra
 from strop.scoring.custom import MetricLike, to_metric
 from strop.scoring.metric import Metric
 from strop.signatures.field import TARGET

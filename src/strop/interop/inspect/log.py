@@ -14,12 +14,12 @@ from strop.interop.inspect.transcript import GRADER, Transcript, conversation, o
 from strop.log.records import TracedSample
 from strop.log.writer import new_path
 from strop.models.wire.schemas import Json
+from strop.runtime.calls.scope import log_dir
+from strop.runtime.calls.trace import Event
 from strop.runtime.encoding import digest, to_json
 from strop.runtime.errors import ConfigError, StorageError
 from strop.runtime.messages import Message
-from strop.runtime.scope import log_dir
 from strop.runtime.score import GRADES
-from strop.runtime.trace import Event
 from strop.runtime.usage import Usage
 from strop.signatures.field import TARGET, answer_names
 

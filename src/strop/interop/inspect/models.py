@@ -15,8 +15,8 @@ from strop.models.wire import schemas
 from strop.models.wire.base import FILTERED, arguments_text, cut_off, function, listed, named_limit
 from strop.runtime.encoding import digest
 from strop.runtime.errors import ContextOverflowError, MetricError
-from strop.runtime.extras import needs_extra
 from strop.runtime.messages import Message, Prompt, ToolCall
+from strop.runtime.system.extras import needs_extra
 from strop.runtime.usage import Usage
 
 with needs_extra("inspect", "The bridge to Inspect"):

@@ -7,9 +7,9 @@ from typing import Any
 from strop.interop.inspect import format as as_json
 from strop.models.wire.base import function
 from strop.models.wire.schemas import Json
+from strop.runtime.calls.trace import Event
 from strop.runtime.encoding import to_text
 from strop.runtime.messages import Message
-from strop.runtime.trace import Event
 
 GRADER = "grader"
 """Inspect's name for the role of a judge."""

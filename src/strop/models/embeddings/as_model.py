@@ -8,10 +8,10 @@ import msgspec
 from strop.models.client import Client
 from strop.models.embeddings.embedder import Embedder, Vectors, batches
 from strop.models.protocol import ModelProfile, OnText, Reply, Request
+from strop.runtime.calls.scope import current
+from strop.runtime.calls.tracing import span
 from strop.runtime.encoding import digest, to_json
 from strop.runtime.messages import Message, Prompt
-from strop.runtime.scope import current
-from strop.runtime.tracing import span
 from strop.runtime.usage import Usage
 
 _NO_PROMPT = Prompt((), None)

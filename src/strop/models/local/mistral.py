@@ -26,14 +26,14 @@ from strop.models.wire import schemas
 from strop.models.wire.base import CONTEXT_WINDOW, cut_off, function, listed
 from strop.runtime.checks import check_names
 from strop.runtime.encoding import digest, to_json, to_text
-from strop.runtime.environment import environment_defaults
 from strop.runtime.errors import (
     AccessError,
     ContextOverflowError,
     ProviderError,
 )
-from strop.runtime.extras import needs_extra
 from strop.runtime.messages import Message, Prompt, ToolCall
+from strop.runtime.system.environment import environment_defaults
+from strop.runtime.system.extras import needs_extra
 from strop.runtime.usage import Usage
 
 DEFAULT_MAX_TOKENS = 1024

@@ -7,9 +7,9 @@ import msgspec
 import numpy as np
 
 from strop.models.local.weights import find_weights, first_absent
-from strop.runtime.environment import environment_defaults
 from strop.runtime.errors import AccessError
-from strop.runtime.extras import needs_extra
+from strop.runtime.system.environment import environment_defaults
+from strop.runtime.system.extras import needs_extra
 from strop.runtime.usage import Usage
 
 _MODEL = "onnx/model.onnx"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from strop.runtime.encoding import digest
 from strop.runtime.errors import AccessError
-from strop.runtime.extras import needs_extra
+from strop.runtime.system.extras import needs_extra
 
 
 @dataclass(frozen=True)

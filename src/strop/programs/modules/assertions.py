@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 from strop.programs.arguments import caller, check_module
 from strop.programs.module import Module, Out
 from strop.programs.modules.attempts import Retrying, discard
+from strop.runtime.calls.tracing import this_call
 from strop.runtime.checks import check_count
 from strop.runtime.errors import ConfigError, InvalidOutputError
 from strop.runtime.score import GRADES, Score
-from strop.runtime.tracing import this_call
 from strop.signatures.record import Prediction, Record
 
 T = TypeVar("T")

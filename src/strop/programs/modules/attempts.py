@@ -9,6 +9,9 @@ from typing import Any, ClassVar, Generic, TypeVar, cast
 from strop.programs.arguments import caller, check_module
 from strop.programs.module import Module, Out
 from strop.programs.rendering import Rendered
+from strop.runtime.calls.scope import current, scoped
+from strop.runtime.calls.trace import Event
+from strop.runtime.calls.tracing import below, gather, this_call
 from strop.runtime.checks import check_count
 from strop.runtime.encoding import to_text
 from strop.runtime.errors import (
@@ -20,11 +23,8 @@ from strop.runtime.errors import (
     StropError,
     TruncatedError,
 )
-from strop.runtime.scope import current, scoped
 from strop.runtime.score import FORMS, Score
-from strop.runtime.trace import Event
-from strop.runtime.tracing import below, gather, this_call
-from strop.signatures.field import answer_names
+from strop.signatures.field import answer_of
 from strop.signatures.record import Prediction, Record
 from strop.signatures.signature import Signature, as_prediction
 
@@ -57,10 +57,6 @@ class Attempt(Generic[T]):
         if self.error:
             return f"It gave no usable answer: {self.error}"
         return f"It gave: {to_text(self.answer)}\n{self.reward.feedback}"
-
-
-def answer_of(prediction: Prediction) -> dict[str, Any]:
-    return {name: prediction[name] for name in answer_names(prediction)}
 
 
 async def attempt(module: Module[T], inputs: Mapping[str, Any], advice: str = "") -> Attempt[T]:

@@ -8,11 +8,11 @@ from typing import Any, ClassVar, TypeVar, cast
 
 from strop.programs.arguments import caller, check_module
 from strop.programs.module import Module, Out
-from strop.programs.modules.attempts import Attempt, answer_of, attempt, discard, usable
+from strop.programs.modules.attempts import Attempt, attempt, discard, usable
+from strop.runtime.calls.tracing import gather, this_call
 from strop.runtime.encoding import digest, plain
 from strop.runtime.errors import ConfigError, suggest
-from strop.runtime.tracing import gather, this_call
-from strop.signatures.field import REASONING, answer_names
+from strop.signatures.field import REASONING, answer_names, answer_of
 from strop.signatures.record import Prediction
 from strop.signatures.signature import Signature, as_prediction
 

@@ -12,9 +12,9 @@ from strop.programs.predictor import (
     chain_of_thought,
     lists_predictor_options,
 )
+from strop.runtime.calls.tracing import gather
 from strop.runtime.checks import check_count
 from strop.runtime.errors import SignatureError
-from strop.runtime.tracing import gather
 from strop.signatures.field import Field
 from strop.signatures.signature import Outputs, Signature, as_signature
 

@@ -17,11 +17,11 @@ from strop.programs.predictor import (
 )
 from strop.programs.rendering import Rendered
 from strop.programs.tools import sandbox
+from strop.runtime.calls.tracing import this_call
 from strop.runtime.checks import check_count
 from strop.runtime.encoding import plain
 from strop.runtime.errors import ConfigError, InvalidOutputError
 from strop.runtime.score import Score
-from strop.runtime.tracing import this_call
 from strop.signatures.field import Field
 from strop.signatures.signature import Outputs, Signature, as_signature
 

@@ -13,11 +13,11 @@ from strop.programs.predictor import (
     lists_predictor_options,
     module,
 )
+from strop.runtime.calls.tracing import span
 from strop.runtime.checks import check_count
 from strop.runtime.encoding import to_text
 from strop.runtime.errors import ConfigError, SignatureError, StropError, suggest
 from strop.runtime.messages import Attachment
-from strop.runtime.tracing import span
 from strop.signatures.field import Field
 from strop.signatures.media import History
 from strop.signatures.signature import Outputs, Signature, as_signature

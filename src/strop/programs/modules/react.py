@@ -13,10 +13,10 @@ from strop.programs.predictor import (
 )
 from strop.programs.rendering import demo_turns, repair_turn, system_turn
 from strop.programs.tools.toolbox import Toolbox, Tools, answer, describe, toolbox
+from strop.runtime.calls.tracing import gather, this_call
 from strop.runtime.checks import check_count
 from strop.runtime.errors import InvalidOutputError
 from strop.runtime.messages import Message, Prompt, ToolSpec
-from strop.runtime.tracing import gather, this_call
 from strop.signatures.signature import Outputs, Signature, as_signature
 
 _METHOD = "Use the tools to find out what you need. Then give your final answer as follows."

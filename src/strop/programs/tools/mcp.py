@@ -23,8 +23,8 @@ from strop.runtime.errors import (
     TimedOutError,
     suggest,
 )
-from strop.runtime.extras import needs_extra
 from strop.runtime.messages import ToolSpec
+from strop.runtime.system.extras import needs_extra
 
 _TO_START = 60.0  # seconds; a server may have to be installed first, however quick its tools are
 

@@ -5,10 +5,10 @@ import os
 from types import ModuleType
 from typing import Any
 
+from strop.runtime.calls.tracing import span, this_call
 from strop.runtime.concurrency.semaphore import Semaphore
 from strop.runtime.errors import InvalidOutputError
-from strop.runtime.extras import needs_extra
-from strop.runtime.tracing import span, this_call
+from strop.runtime.system.extras import needs_extra
 
 _MAX_RESULT = 1_000_000  # characters
 _MAX_ERROR = 2_000

@@ -9,15 +9,14 @@ from typing import Any
 
 import msgspec
 
+from strop.programs.function import Function
 from strop.programs.module import Module
-from strop.programs.modules.attempts import answer_of
-from strop.programs.modules.function import Function
+from strop.runtime.calls.tracing import span, this_call
 from strop.runtime.concurrency.bridge import call_user
 from strop.runtime.encoding import to_text
 from strop.runtime.errors import ConfigError, Failure, InputError, SignatureError, suggest
 from strop.runtime.messages import Message, ToolCall, ToolSpec
-from strop.runtime.tracing import span, this_call
-from strop.signatures.field import Field, answer_names
+from strop.signatures.field import Field, answer_names, answer_of
 from strop.signatures.signature import Signature, as_prediction, parameters_of
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")  # what every provider accepts

@@ -14,9 +14,9 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from strop.runtime.calls.scope import LOOP_THREAD, SCOPE, SyncCall, Waiter, current
 from strop.runtime.concurrency.threads import GRACE, threads
 from strop.runtime.errors import ConfigError
-from strop.runtime.scope import LOOP_THREAD, SCOPE, SyncCall, Waiter, current
 
 T = TypeVar("T")
 

@@ -8,10 +8,10 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
+from strop.runtime.calls.trace import Trace
 from strop.runtime.encoding import plain, to_text
 from strop.runtime.errors import DataError, MetricError
 from strop.runtime.score import Score
-from strop.runtime.trace import Trace
 from strop.scoring.columns import choose_column, choose_output, label_column, of_the_row
 from strop.scoring.metric import Metric, arguments_for
 from strop.scoring.rules.text import fold

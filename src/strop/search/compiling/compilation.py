@@ -16,9 +16,9 @@ from strop.engine.plan import Plan
 from strop.engine.progress import retries
 from strop.log.writer import new_path
 from strop.runtime.budget import Budget, Meter
+from strop.runtime.calls.scope import log_dir
 from strop.runtime.concurrency.bridge import call_user
 from strop.runtime.errors import BudgetError, Failure
-from strop.runtime.scope import log_dir
 from strop.search.compiling.confirm import held_out
 from strop.search.compiling.recording import RecordKeeper
 from strop.search.optimizer import Optimizer, run_optimizer

@@ -7,8 +7,8 @@ from typing import Any
 
 from strop.log.records import TracedSample
 from strop.programs.predictor import Predictor, module
+from strop.runtime.calls.trace import Event
 from strop.runtime.encoding import salvage, to_text
-from strop.runtime.trace import Event
 from strop.search.objective import Objective
 from strop.search.rows import SearchRow
 

@@ -15,9 +15,9 @@ from strop.models.protocol import Model
 from strop.programs.module import Module
 from strop.programs.tree import UNKNOWN
 from strop.runtime.budget import Meter
+from strop.runtime.calls.scope import SCOPE
+from strop.runtime.calls.trace import Branch, Recorder, usage_of
 from strop.runtime.errors import BudgetError, CallError, Failure
-from strop.runtime.scope import SCOPE
-from strop.runtime.trace import Branch, Recorder, usage_of
 from strop.runtime.usage import SOLVER, Spend
 from strop.search.objective import Objective
 from strop.search.rows import SearchRow

@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from strop.runtime.trace import Branch, Event, Listener, Recorder
+from strop.runtime.calls.trace import Branch, Event, Listener, Recorder
 
 
 class Waiter:

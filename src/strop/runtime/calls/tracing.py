@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from strop.runtime.calls.scope import SCOPE, current, defaults, scoped
+from strop.runtime.calls.trace import Branch, Event, EventKind, Recorder, Trace
 from strop.runtime.errors import Failure
-from strop.runtime.scope import SCOPE, current, defaults, scoped
-from strop.runtime.trace import Branch, Event, EventKind, Recorder, Trace
 
 T = TypeVar("T")
 

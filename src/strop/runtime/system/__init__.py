@@ -1,0 +1,1 @@
+"""The process's surroundings: files, stored formats, environment variables and extras."""
