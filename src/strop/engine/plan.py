@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from strop.data.dataset import Dataset
@@ -18,7 +19,7 @@ from strop.runtime.fingerprint import fingerprint
 from strop.runtime.usage import Usage
 from strop.scoring.custom import to_metric
 from strop.scoring.metric import Metric
-from strop.signatures.identity import row_identity
+from strop.signatures.identity import inputs_identity
 
 Metrics = Metric | Callable[..., Any] | Mapping[str, Metric | Callable[..., Any]]
 """A metric, or several by name. The first is the one that summaries and searches go by."""
@@ -148,5 +149,6 @@ def named_metrics(metrics: Metrics | None) -> dict[str, Metric]:
 def _demo_rows(program: Module, dataset: Dataset) -> int:
     """How many rows have the inputs of a demo, and so have been shown with their answers."""
     demos = (demo for predictor in program.predictors().values() for demo in predictor.demos)
-    shown = {row_identity(demo, program.interface.inputs) for demo in demos}
-    return sum(row_identity(example.inputs) in shown for example in dataset) if shown else 0
+    identity = partial(inputs_identity, program.interface)
+    shown = set(map(identity, demos))
+    return sum(identity(example.inputs) in shown for example in dataset) if shown else 0

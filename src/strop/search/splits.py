@@ -3,13 +3,14 @@
 import random
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from strop.data.strata import stratify
 from strop.engine.plan import Plan
 from strop.runtime.errors import DataError
 from strop.search.rows import Labels, SearchRow
-from strop.signatures.identity import row_identity
+from strop.signatures.identity import inputs_identity
 
 FEWEST_TO_SPLIT = 60
 """With fewer rows than this, none is set aside for the confirmation."""
@@ -100,14 +101,14 @@ def _read(plan: Plan, source: Any, columns: Mapping[str, str] | None) -> list[Se
     if source is None:
         return []
     dataset = plan.load(source, columns)
-    return [SearchRow(dataset, example, row_identity(example.inputs)) for example in dataset]
+    identity = partial(inputs_identity, plan.program.interface)
+    return [SearchRow(dataset, example, identity(example.inputs)) for example in dataset]
 
 
 def _shown(plan: Plan) -> set[str]:
     """The rows that the program already has as demos."""
-    names = plan.program.interface.inputs
     demos = (demo for predictor in plan.program.predictors().values() for demo in predictor.demos)
-    return {row_identity(demo, names) for demo in demos}
+    return {inputs_identity(plan.program.interface, demo) for demo in demos}
 
 
 def _test_size(rows: int, share: float) -> int:

@@ -1,9 +1,12 @@
 """When two rows count as the same row."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from strop.runtime.encoding import digest, salvage
+from strop.runtime.errors import InputError
+from strop.signatures.signature import Signature
 
 
 def row_identity(values: Mapping[str, Any], names: Iterable[str] | None = None) -> str:
@@ -17,6 +20,18 @@ def row_identity(values: Mapping[str, Any], names: Iterable[str] | None = None) 
     """
     chosen = values if names is None else (name for name in names if name in values)
     return digest(_normalized(salvage({name: values[name] for name in chosen})))
+
+
+def inputs_identity(signature: Signature[Any], values: Mapping[str, Any]) -> str:
+    """The identity of a row's or a demo's inputs, as the program would get them.
+
+    So an image counts by its content and not its path, and an input that is left out by its
+    default.
+    """
+    given = {name: values[name] for name in signature.inputs if name in values}
+    with suppress(InputError):  # a demo of an inner step, which lacks the program's inputs
+        given = signature.check_inputs(given)
+    return row_identity(given)
 
 
 def _normalized(value: Any, depth: int = 32) -> Any:
