@@ -159,3 +159,17 @@ def test_options_keep_the_caps_and_the_scorer_that_a_task_sets(command):
     summary = json.loads(command("eval", "tasks.py", "--max-seconds", 600, "--json")[1])
     assert summary["spent"]["calls"] == 3
     assert "need --scorer" in command("eval", "tasks.py", "--target", "target")[2]
+
+
+def test_a_saved_program_is_loaded_into_a_module_that_has_a_load_of_its_own(command):
+    Path("tasks.py").write_text(
+        "import strop\n"
+        "class Mine(strop.Module):\n"
+        "    n: int = 1\n"
+        "    def load(self, q): return self.n\n"
+        "    def forward(self, q): return {'a': self.load(q)}\n"
+        "Mine(2).save('two.json')\n"
+        "task = strop.Task(Mine(), [{'q': 'a'}], lambda p, e: p.a)"
+    )
+    out = command("eval", "tasks.py", "--load", "two.json", "--json")[1]
+    assert json.loads(out)["mean_score"] == 2

@@ -77,10 +77,12 @@ def evaluate(
     if from_python:
         if signature or instructions or cot or encoding or sheet:
             raise strop.ConfigError(f"{file} sets the program and its data. Change them there.")
+        from strop.programs import saving  # a user's module may have a `load` of its own
+
         tasks = _tasks_in(Path(file), task_name)
         for task in tasks:
             task.scorer = metrics or task.scorer
-            task.program = task.program.load(load) if load else task.program
+            task.program = saving.load(task.program, load) if load else task.program
     elif signature and llm:
         program = o.program(signature, instructions, cot, load)
         tasks = [strop.Task(program, o.data(Path(file), encoding, sheet), metrics)]
