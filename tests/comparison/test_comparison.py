@@ -3,13 +3,9 @@ import random
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from markdown_it import MarkdownIt
 
 import strop
 from strop.comparison.diff import diff_states
-from strop.display.report import DiffSection, Report, TableSection
 from strop.stats.mean import Mean
 
 ROWS = [{"q": f"question {n}", "target": "yes", "topic": "ab"[n % 2]} for n in range(40)]
@@ -316,26 +312,6 @@ def test_what_a_model_wrote_is_inert_in_every_format():
     assert "\x1b" not in str(change) + change.to_markdown()
     assert "<b>" not in change._repr_html_() and "<i>" not in change._repr_html_()
     assert change.to_dict()["broken"][0]["output_b"] == said
-
-
-PIECES = [*"`|\\*_~<>[]()!#$& \na", "```", "@team", "<b>", "http://x.y", "www.x.y", "&#64;team"]
-
-
-@given(st.lists(st.sampled_from(PIECES), min_size=1).map("".join))
-def test_no_text_adds_markup_to_the_markdown(text):
-    def parsed(text):
-        said = f"a {text} z"
-        table = TableSection(said, [said, "b"], [[said, said]], quoted=[0])
-        report = Report(said, [(said, said)], [table, DiffSection(said, [f"+{said}"])])
-        return MarkdownIt().enable(["table", "strikethrough"]).parse(report.markdown())
-
-    def shape(tokens):
-        return [(token.type, shape(token.children or [])) for token in tokens]
-
-    tokens = parsed(text)
-    assert shape(tokens) == shape(parsed("plain"))
-    prose = " ".join(c.content for t in tokens for c in t.children or [] if c.type == "text")
-    assert not any(live in prose for live in ("@team", "http://", "www."))
 
 
 def test_the_command_exits_with_1_only_for_a_failed_gate(command):

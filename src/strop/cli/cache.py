@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from strop.cli import options as o
+from strop.cli import flags
 
 
 def cache(
@@ -15,7 +15,7 @@ def cache(
     older_than: Annotated[
         float | None, Option(metavar="DAYS", help="Clear only replies older than this.")
     ] = None,
-    as_json: o.Json = False,
+    as_json: flags.JsonFlag = False,
 ) -> None:
     """Show what the cache holds, or clear it."""
     from strop.display.report import Report
@@ -27,7 +27,7 @@ def cache(
         counts = store.counts()
     size = store.path.stat().st_size if store.path.exists() else 0
     if as_json:
-        o.print_json(
+        flags.print_json(
             {"path": str(store.path), "bytes": size, "replies": counts, "cleared": cleared}
         )
         return

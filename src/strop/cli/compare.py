@@ -7,8 +7,7 @@ from typing import Annotated, Literal
 from typer import Argument, Exit, Option
 
 import strop
-from strop.cli import exits
-from strop.cli import options as o
+from strop.cli import exits, flags
 
 
 def compare(
@@ -28,7 +27,7 @@ def compare(
     format: Annotated[
         Literal["text", "markdown", "json"], Option(help="Markdown suits a pull-request comment.")
     ] = "text",
-    as_json: o.Json = False,
+    as_json: flags.JsonFlag = False,
 ) -> None:
     """Compare runs on the rows that they share."""
     from strop.comparison.gates import CANNOT_TELL
@@ -36,7 +35,7 @@ def compare(
 
     result = strop.compare(base, *new, metric=metric, cluster=cluster, by=by)
     if as_json or format == "json":
-        o.print_json(result.to_dict())
+        flags.print_json(result.to_dict())
     else:
         print(result.to_markdown() if format == "markdown" else result)
     if fail_if and (obstacles := result.obstacles(fail_if)):

@@ -2,7 +2,7 @@
 
 import sys
 
-from strop.cli import options as o
+from strop.cli import flags
 
 _EXTRAS = {
     "inspect": "inspect_ai",
@@ -16,7 +16,7 @@ _EXTRAS = {
 }
 
 
-def doctor(as_json: o.Json = False) -> None:
+def doctor(as_json: flags.JsonFlag = False) -> None:
     """Show which providers are configured, and where the cache and logs are."""
     from dataclasses import asdict
     from importlib.metadata import version
@@ -35,7 +35,7 @@ def doctor(as_json: o.Json = False) -> None:
         "logs": str(log_dir().absolute()),
     }
     if as_json:
-        o.print_json({**setup, "extras": extras, "providers": list(map(asdict, providers))})
+        flags.print_json({**setup, "extras": extras, "providers": list(map(asdict, providers))})
         return
     lines = []
     for provider in providers:

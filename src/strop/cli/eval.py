@@ -8,37 +8,20 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 import strop
-from strop.cli import exits
-from strop.cli import options as o
+from strop.cli import exits, flags
 
 
+@flags.with_flag_groups
 def evaluate(
     source: Annotated[str, Argument(help="A data file, or FILE.py, or FILE.py:TASK.")],
-    signature: o.Signature = None,
-    instructions: o.Instructions = "",
-    cot: o.Reasoning = False,
-    load: o.Load = None,
-    llm: o.Llm = None,
-    base_url: o.BaseUrl = None,
-    api_key_env: o.KeyVariable = None,
-    settings: o.Settings = None,
-    scorer: o.Scorer = None,
-    scorer_arg: o.ScorerOptions = None,
-    judge: o.Judge = None,
-    target: o.Target = None,
-    column: o.Columns = None,
-    encoding: o.Encoding = None,
-    sheet: o.Sheet = None,
+    *,
+    signature: Annotated[str | None, flags.SIGNATURE] = None,
+    prompt: flags.ProgramFlags,
+    solver: flags.ModelFlags,
+    scoring: flags.ScorerFlags,
+    reading: flags.DataFlags,
+    running: flags.RunFlags,
     epochs: Annotated[int | None, Option(help="How many times to run each row.")] = None,
-    concurrency: o.Concurrency = None,
-    ray: o.Ray = False,
-    no_cache: o.NoCache = False,
-    max_cost: o.MaxCost = None,
-    max_tokens: o.MaxTokens = None,
-    max_calls: o.MaxCalls = None,
-    max_seconds: o.MaxSeconds = None,
-    name: Annotated[str | None, Option(help="The run's name.")] = None,
-    dir: o.Dir = None,
     resume: Annotated[
         str | None, Option(metavar="LOG", help="A log to continue, or 'last'.")
     ] = None,
@@ -46,46 +29,26 @@ def evaluate(
         bool, Option("--dry-run", help="Estimate calls and cost, and stop.")
     ] = False,
     min_score: Annotated[float | None, Option(help="Exit with 1 if the score is worse.")] = None,
-    quiet: o.Quiet = False,
-    as_json: o.Json = False,
+    as_json: flags.JsonFlag = False,
 ) -> None:
     """Evaluate a program on data."""
-    given: Any = {
-        "llm": o.model(llm, base_url, api_key_env, settings),
-        "epochs": epochs,
-        "cache": False if no_cache else None,
-        "concurrency": o.limits(concurrency, ray),
-        "budget": o.budget(max_cost, max_tokens, max_calls, max_seconds),
-        "columns": o.pairs(column) or None,
-        "name": name,
-        "dir": dir,
-        "resume": True if resume == "last" else resume,
-        "progress": not quiet,
-    }
-    given = {option: value for option, value in given.items() if value is not None}
+    given = running.options(
+        llm=solver.model(), epochs=epochs, resume=True if resume == "last" else resume
+    )
     file, _, task_name = source.rpartition(":") if ".py:" in source else (source, "", "")
-    from_python = file.endswith(".py")
-    metrics = None
-    if from_python and not scorer and (scorer_arg or judge or target):
-        raise strop.ConfigError(
-            "For a Python file, --target, --judge and --scorer-arg need --scorer."
-        )
-    if scorer or not from_python:
-        grader = o.model(judge, None, None, None)
-        metrics = o.metrics(scorer or ["qa" if judge else "match"], scorer_arg, target, grader)
-
-    if from_python:
-        if signature or instructions or cot or encoding or sheet:
+    if file.endswith(".py"):
+        if not scoring.scorer and any(vars(scoring).values()):
+            raise strop.ConfigError(
+                "For a Python file, --target, --judge and --scorer-arg need --scorer."
+            )
+        metrics = scoring.scorer and scoring.metrics()
+        if signature or prompt.instructions or prompt.cot or reading.encoding or reading.sheet:
             raise strop.ConfigError(f"{file} sets the program and its data. Change them there.")
-        from strop.programs import saving  # a user's module may have a `load` of its own
-
         tasks = _tasks_in(Path(file), task_name)
         for task in tasks:
-            task.scorer = metrics or task.scorer
-            task.program = saving.load(task.program, load) if load else task.program
-    elif signature and llm:
-        program = o.program(signature, instructions, cot, load)
-        tasks = [strop.Task(program, o.data(Path(file), encoding, sheet), metrics)]
+            task.scorer, task.program = metrics or task.scorer, prompt.loaded(task.program)
+    elif signature and solver.llm:
+        tasks = [strop.Task(prompt.program(signature), reading.read(Path(file)), scoring.metrics())]
     else:
         raise strop.ConfigError(
             'A data file needs --signature "inputs -> outputs" and --llm provider/model.'
@@ -102,9 +65,9 @@ def evaluate(
     finally:
         if as_json and results:
             summaries = [result.to_dict() for result in results]
-            o.print_json(summaries if len(tasks) > 1 else summaries[0])
+            flags.print_json(summaries if len(tasks) > 1 else summaries[0])
     if not dry_run:
-        raise Exit(max(_verdict(result, min_score) for result in results))
+        raise Exit(max(_exit_code(result, min_score) for result in results))
 
 
 def _on_top_of(task: "strop.Task", given: dict[str, Any]) -> Any:
@@ -147,7 +110,7 @@ def _tasks_in(path: Path, wanted: str) -> "list[strop.Task]":
     return list(chosen)
 
 
-def _verdict(result: "strop.Evaluation", limit: float | None) -> exits.Exit:
+def _exit_code(result: "strop.Evaluation", limit: float | None) -> exits.Exit:
     outages = result.totals.lost
     if result.status != "complete" or outages == result.n_samples:
         return exits.Exit.INCOMPLETE

@@ -2,14 +2,14 @@
 
 import contextlib
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
 import strop
-from strop.cli import exits
-from strop.cli import options as o
+from strop.cli import exits, flags
 
 OPTIMIZERS = {
     "gepa": "GEPA",
@@ -25,87 +25,56 @@ OPTIMIZERS = {
 _MODEL_SETTINGS = ("reflection_llm", "prompt_model", "teacher")
 
 
+@flags.with_flag_groups
 def optimize(
     data: Annotated[Path, Argument(help="The training data.")],
-    signature: Annotated[str, Option(help='The task, as in "ticket -> priority".')],
+    signature: Annotated[str, flags.SIGNATURE],
     out: Annotated[Path, Option("--out", "-o", help="Where to save the program.")],
     optimizer: Annotated[str, Option(help=f"One of: {', '.join(OPTIMIZERS)}.")] = "gepa",
     option: Annotated[
         list[str] | None, Option(metavar="NAME=VALUE", help="A setting of the optimizer, as k=8.")
     ] = None,
-    instructions: o.Instructions = "",
-    cot: o.Reasoning = False,
-    load: o.Load = None,
-    llm: o.Llm = None,
-    base_url: o.BaseUrl = None,
-    api_key_env: o.KeyVariable = None,
-    settings: o.Settings = None,
+    *,
+    prompt: flags.ProgramFlags,
+    solver: flags.ModelFlags,
     reflection_llm: Annotated[
         str | None, Option(help="The model that writes instructions or teaches. Default: --llm.")
     ] = None,
-    scorer: o.Scorer = None,
-    scorer_arg: o.ScorerOptions = None,
-    judge: o.Judge = None,
-    target: o.Target = None,
+    scoring: flags.ScorerFlags,
     val: Annotated[Path | None, Option(help="Rows that choose between candidates.")] = None,
     test: Annotated[Path | None, Option(help="Rows that confirm the gain.")] = None,
-    column: o.Columns = None,
-    encoding: o.Encoding = None,
-    sheet: o.Sheet = None,
-    concurrency: o.Concurrency = None,
-    ray: o.Ray = False,
-    no_cache: o.NoCache = False,
-    max_cost: o.MaxCost = None,
-    max_tokens: o.MaxTokens = None,
-    max_calls: o.MaxCalls = None,
-    max_seconds: o.MaxSeconds = None,
-    name: Annotated[str | None, Option(help="The search's name.")] = None,
-    dir: o.Dir = None,
+    reading: flags.DataFlags,
+    running: flags.RunFlags,
     require_better: Annotated[
         bool, Option("--require-better", help="Exit with 1 unless the gain is confirmed.")
     ] = False,
-    quiet: o.Quiet = False,
-    as_json: o.Json = False,
+    as_json: flags.JsonFlag = False,
 ) -> None:
     """Improve a program on data, and save it."""
-    program = o.program(signature, instructions, cot, load)
-    model = o.model(llm, base_url, api_key_env, settings)
+    program, model, llm = prompt.program(signature), solver.model(), solver.llm
     # Another model of the same provider is at the same endpoint, and of no other is it known.
     same = llm and reflection_llm and llm.partition("/")[0] == reflection_llm.partition("/")[0]
-    reflector = o.model(reflection_llm, *((base_url, api_key_env) if same else (None, None)), None)
-    chosen = _optimizer(optimizer, o.keywords(option), reflector)
+    endpoint = solver if same else flags.ModelFlags()
+    reflector = replace(endpoint, llm=reflection_llm, settings=None).model()
+    chosen = _optimizer(optimizer, flags.keywords(option), reflector)
     if reflector and reflector not in chosen.models():
         raise strop.ConfigError(f"{type(chosen).__name__} has no use for --reflection-llm.")
-    metrics = None
-    if chosen.needs.metric or llm or scorer or test:
+    options, metrics = running.options(llm=model), None
+    if chosen.needs.metric or llm or scoring.scorer or test:
         if not llm:
             raise strop.ConfigError("Scoring needs a model. Pass --llm provider/model.")
-        grader = o.model(judge, None, None, None)
-        metrics = o.metrics(scorer or ["qa" if judge else "match"], scorer_arg, target, grader)
-    columns = o.pairs(column) | ({target: "target"} if target and not metrics else {})
+        metrics = scoring.metrics()
+    elif scoring.target:
+        options["columns"] = options.get("columns", {}) | {scoring.target: "target"}
     _check_destination(out, [data, val, test])
 
+    options |= {"valset": val and reading.read(val), "testset": test and reading.read(test)}
     with contextlib.redirect_stdout(sys.stderr):
-        tuned = strop.compile(
-            program,
-            chosen,
-            o.data(data, encoding, sheet),
-            metrics,
-            valset=val and o.data(val, encoding, sheet),
-            testset=test and o.data(test, encoding, sheet),
-            llm=model,
-            budget=o.budget(max_cost, max_tokens, max_calls, max_seconds),
-            cache=not no_cache,
-            concurrency=o.limits(concurrency, ray),
-            progress=not quiet,
-            columns=columns or None,
-            name=name,
-            dir=dir,
-        )
+        tuned = strop.compile(program, chosen, reading.read(data), metrics, **options)
     result = strop.optimization_result(tuned)
     tuned.save(out)
     if as_json:
-        o.print_json(result.to_dict() | {"saved": str(out)})
+        flags.print_json(result.to_dict() | {"saved": str(out)})
     else:
         print(*filter(None, [result, result.diff, f"Saved to {out}."]), sep="\n\n")
     raise Exit(_exit_code(result, require_better))

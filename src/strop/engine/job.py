@@ -42,7 +42,7 @@ class Job(msgspec.Struct, frozen=True):
     redo: bool = False
 
     def blank(self) -> TracedSample:
-        """The sample that this job fills in. What was spent on it before stays on its account."""
+        """The sample that this job fills in. What was spent on it before is kept."""
         example, earlier = self.example, self.earlier
         if earlier and not self.redo:
             return replace(earlier, data=vars(example.row), marks={}, judge_events=[])

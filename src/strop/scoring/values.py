@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from strop.runtime.encoding import plain, to_text
-from strop.scoring.rules.text import number_in
+from strop.scoring.text import number_in
 
 Normalize = Callable[[str], str]
 

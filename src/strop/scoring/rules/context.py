@@ -8,7 +8,7 @@ lower-case text on either side, so its time does not depend on the answer's leng
 import re
 import unicodedata
 
-from strop.scoring.rules.text import CURRENCY, UNSPACED
+from strop.scoring.text import CURRENCY, UNSPACED
 
 REACH = 80
 """How many characters on each side can bear on a mention."""

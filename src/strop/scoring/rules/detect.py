@@ -14,7 +14,7 @@ from strop.runtime.score import Score
 from strop.scoring.metric import Metric
 from strop.scoring.rules.matching import Location, matches
 from strop.scoring.rules.rule import CORRECT, Rule, any_of, compile_pattern, show, wrong
-from strop.scoring.rules.text import fold
+from strop.scoring.text import fold
 
 Format = Literal["line", "word", "letter"]
 

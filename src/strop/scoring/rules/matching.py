@@ -7,7 +7,7 @@ from itertools import permutations
 from typing import Literal
 
 from strop.scoring.rules.context import REACH, stands
-from strop.scoring.rules.text import CURRENCY, canonical
+from strop.scoring.text import CURRENCY, canonical
 
 Location = Literal["end", "begin", "any", "exact"]
 

@@ -13,7 +13,7 @@ from strop.scoring.columns import choose_output, need_column, need_output, no_co
 from strop.scoring.metric import Metric
 from strop.scoring.rules.detect import Includes
 from strop.scoring.rules.rule import CORRECT, Rule, any_of, compile_pattern, show, wrong
-from strop.scoring.rules.text import canonical, compose, words
+from strop.scoring.text import canonical, compose, words
 from strop.scoring.values import COLLECTIONS, decoded, is_empty, key, simple
 from strop.signatures.field import TARGET, answer_names
 from strop.signatures.record import Prediction, Row

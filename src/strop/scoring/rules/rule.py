@@ -14,7 +14,7 @@ from strop.runtime.errors import DataError, MetricError
 from strop.runtime.score import Score
 from strop.scoring.columns import choose_column, choose_output, label_column, of_the_row
 from strop.scoring.metric import Metric, arguments_for
-from strop.scoring.rules.text import fold
+from strop.scoring.text import fold
 from strop.scoring.values import COLLECTIONS, is_empty, same, simple, spellings
 from strop.signatures.field import TARGET
 from strop.signatures.record import Prediction, Row, fields_of

@@ -1,0 +1,207 @@
+"""The flags that several commands share, in groups, and what they mean."""
+
+import functools
+import inspect
+import json
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, is_dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+import strop
+
+SCORERS = {
+    "match": "detect_match",
+    "includes": "detect_includes",
+    "exact": "detect_exact",
+    "pattern": "detect_pattern",
+    "answer": "detect_answer",
+    "f1": "metric_f1",
+    "contains": "metric_contains",
+    "exact_match": "metric_exact_match",
+    "field_match": "metric_field_match",
+    "qa": "model_graded_qa",
+    "fact": "model_graded_fact",
+}
+_PAIR = "NAME=VALUE"
+
+JsonFlag = Annotated[bool, Option("--json", help="Print JSON.")]
+SIGNATURE = Option(help='The task, as in "ticket -> priority".')
+
+
+def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command one flag for each field of those of its parameters that are dataclasses."""
+    own = inspect.signature(command).parameters
+    groups: dict[str, Any] = {
+        name: p.annotation for name, p in own.items() if is_dataclass(p.annotation)
+    }
+    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+    @functools.wraps(command)
+    def run(**given: Any) -> None:
+        made = {
+            name: group(**{field: given.pop(field) for field in fields[name]})
+            for name, group in groups.items()
+        }
+        command(**given, **made)
+
+    flags = [flag for name in own for flag in fields.get(name, {name: own[name]}).values()]
+    run.__annotations__ = {flag.name: flag.annotation for flag in flags}
+    vars(run)["__signature__"] = inspect.Signature([f.replace(kind=f.KEYWORD_ONLY) for f in flags])
+    return run
+
+
+@dataclass(frozen=True)
+class ProgramFlags:
+    instructions: Annotated[str, Option(help="Instructions for the model.", show_default=False)] = (
+        ""
+    )
+    cot: Annotated[bool, Option("--cot", help="Have the model reason before it answers.")] = False
+    load: Annotated[Path | None, Option(help="A saved program to load.")] = None
+
+    def program(self, signature: str) -> "strop.Module":
+        make = strop.chain_of_thought if self.cot else strop.module
+        return self.loaded(make(signature, instructions=self.instructions))
+
+    def loaded(self, program: "strop.Module") -> "strop.Module":
+        from strop.programs.saving import load
+
+        return load(program, self.load) if self.load else program
+
+
+@dataclass(frozen=True)
+class ModelFlags:
+    llm: Annotated[str | None, Option(help="The model, as provider/model.")] = None
+    base_url: Annotated[str | None, Option(help="The model's endpoint.")] = None
+    api_key_env: Annotated[
+        str | None, Option(help="The environment variable that holds the key.")
+    ] = None
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar=_PAIR, help="A model setting, as in temperature=0."),
+    ] = None
+
+    def model(self) -> "strop.Model | None":
+        if self.llm is None:
+            if self.base_url or self.api_key_env or self.settings:
+                raise strop.ConfigError("--base-url, --api-key-env and --set go with --llm.")
+            return None
+        key = os.environ.get(self.api_key_env) if self.api_key_env else None
+        if self.api_key_env and not key:
+            raise strop.ConfigError("The variable that --api-key-env names is not set.")
+        return strop.chat(self.llm, base_url=self.base_url, api_key=key, **keywords(self.settings))
+
+
+@dataclass(frozen=True)
+class ScorerFlags:
+    scorer: Annotated[list[str] | None, Option(help=f"One or more of: {', '.join(SCORERS)}.")] = (
+        None
+    )
+    scorer_arg: Annotated[
+        list[str] | None,
+        Option(metavar=_PAIR, help="An argument of the scorer, as in location=any."),
+    ] = None
+    judge: Annotated[str | None, Option(help="The model that grades, for qa and fact.")] = None
+    target: Annotated[str | None, Option(help="The column with the right answers.")] = None
+
+    def metrics(self) -> "dict[str, strop.Metric]":
+        """The named scorers. Each is given those of the arguments that it takes."""
+        from strop.runtime.checks import check_names
+
+        given = keywords(self.scorer_arg) | ({"target": self.target} if self.target else {})
+        given |= {"scorer_chat": strop.chat(self.judge)} if self.judge else {}
+        if "pattern" in given:  # text, even if it looks like a number
+            given["pattern"] = pairs(self.scorer_arg)["pattern"]
+        made, unused = {}, set(given)
+        for name in self.scorer or ["qa" if self.judge else "match"]:
+            if name not in SCORERS.values():
+                check_names([name], SCORERS, "scorer")
+            make = getattr(strop, SCORERS.get(name, name))
+            taken = {key: given[key] for key in inspect.signature(make).parameters if key in given}
+            unused -= taken.keys()
+            try:
+                metric = make(**taken)
+            except TypeError as error:
+                raise strop.ConfigError(f"{error}. Give it with --scorer-arg {_PAIR}.") from None
+            made[metric.name] = metric
+        if unused:
+            raise strop.ConfigError(f"No scorer here takes {', '.join(sorted(unused))}.")
+        return made
+
+
+@dataclass(frozen=True)
+class DataFlags:
+    encoding: Annotated[
+        str | None, Option(help="The data file's encoding, if it is an unusual one.")
+    ] = None
+    sheet: Annotated[str | None, Option(help="The sheet of an Excel file.")] = None
+
+    def read(self, path: Path) -> Any:
+        return strop.read_data(path, **vars(self)) if self.encoding or self.sheet else path
+
+
+@dataclass(frozen=True)
+class RunFlags:
+    column: Annotated[
+        list[str] | None, Option(metavar="HEADER=FIELD", help="The signature's name for a column.")
+    ] = None
+    concurrency: Annotated[int | None, Option(help="Rows at once. By default it adapts.")] = None
+    ray: Annotated[bool, Option("--ray", help="Run rows on Ray workers.")] = False
+    no_cache: Annotated[bool, Option("--no-cache", help="Neither replay nor store replies.")] = (
+        False
+    )
+    max_cost: Annotated[float | None, Option(help="A budget in US dollars.")] = None
+    max_tokens: Annotated[int | None, Option(help="A budget in tokens.")] = None
+    max_calls: Annotated[int | None, Option(help="A budget in model calls.")] = None
+    max_seconds: Annotated[float | None, Option(help="A budget in seconds.")] = None
+    name: Annotated[str | None, Option(help="The name of the run or search.")] = None
+    dir: Annotated[
+        Path | None, Option(help="The log folder. Default: STROP_LOG_DIR, else ./logs.")
+    ] = None
+    quiet: Annotated[bool, Option("--quiet", "-q", help="Show no progress.")] = False
+
+    def options(self, **more: Any) -> Any:
+        """The library's options for the flags that were given, with `more` where not `None`."""
+        caps = _given({name: cap for name, cap in vars(self).items() if name.startswith("max_")})
+        on_ray = self.ray and strop.Concurrency(max_active=self.concurrency, backend="ray")
+        options = {
+            "cache": False if self.no_cache else None,
+            "concurrency": on_ray or self.concurrency,
+            "budget": strop.Budget(**caps) if caps else None,
+            "columns": pairs(self.column) or None,
+            "name": self.name,
+            "dir": self.dir,
+            "progress": not self.quiet,
+        }
+        return _given(options | more)
+
+
+def _given(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def pairs(given: list[str] | None) -> dict[str, str]:
+    split = [pair.partition("=") for pair in given or ()]
+    for name, equals, _ in split:
+        if not equals:
+            raise strop.ConfigError(f"Expected {_PAIR}, found {name!r}.")
+    return {name: value for name, _, value in split}
+
+
+def keywords(given: list[str] | None) -> dict[str, Any]:
+    """`NAME=VALUE` pairs, where a value is JSON if it can be read as JSON, and else text."""
+
+    def value(text: str) -> Any:
+        try:
+            return json.loads({"True": "true", "False": "false"}.get(text, text))
+        except ValueError:
+            return text
+
+    return {name: value(text) for name, text in pairs(given).items()}
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2, allow_nan=False))
