@@ -7,14 +7,13 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from strop.programs.module import Module, Out
+from strop.programs.module import Module, Out, WithSignature
 from strop.runtime.concurrency.bridge import call_user
 from strop.runtime.errors import ConfigError, InvalidOutputError
 from strop.signatures.signature import Outputs, Signature, as_signature, parameters_of
 
 
-class Function(Module[Out]):
-    signature: Signature[Out]
+class Function(WithSignature[Out]):
     function: Callable[..., Any]
 
     def __post_init__(self) -> None:
@@ -25,10 +24,6 @@ class Function(Module[Out]):
                 f"{self.__label__} must take the inputs ({', '.join(self.signature.inputs)}) "
                 f"as keywords: {error}."
             ) from None
-
-    @cached_property
-    def interface(self) -> Signature[Any]:
-        return self.signature
 
     @property
     def __label__(self) -> str:

@@ -224,3 +224,13 @@ def _refuse_shadowing(cls: type[Module]) -> None:
 
 def _is_method(value: object) -> bool:
     return inspect.isfunction(value) or isinstance(value, property | cached_property)
+
+
+class WithSignature(Module[Out]):
+    """A module that is given its signature, and so needs no `forward` to tell it."""
+
+    signature: Signature[Out]
+
+    @cached_property
+    def interface(self) -> Signature[Any]:
+        return self.signature

@@ -11,7 +11,7 @@ import msgspec
 from strop.models.client import call_model
 from strop.models.defaults import as_model
 from strop.models.protocol import Model
-from strop.programs.module import Module, Out
+from strop.programs.module import Out, WithSignature
 from strop.programs.neighbours import Neighbours, SavedNeighbours, Vectorizer
 from strop.programs.rendering import (
     Rendered,
@@ -36,10 +36,9 @@ Demos = Iterable[Mapping[str, Any]]
 _FENCE = re.compile(r"^```[a-zA-Z]*+[ \t]*+\r?\n(?=\s*+\{)", re.MULTILINE)
 
 
-class Predictor(Module[Out]):
+class Predictor(WithSignature[Out]):
     """One prompt: the part of a program that optimizers tune. Make one with `module`."""
 
-    signature: Signature[Out]
     instructions: str = ""
     demos: Sequence[Record] = ()
     llm: Model | None = None
@@ -60,10 +59,6 @@ class Predictor(Module[Out]):
             demos=tuple(_demo(self.signature, demo, n) for n, demo in enumerate(self.demos, 1)),
             llm=None if self.llm is None else as_model(self.llm),
         )
-
-    @cached_property
-    def interface(self) -> Signature[Any]:
-        return self.signature
 
     @property
     def __label__(self) -> str:

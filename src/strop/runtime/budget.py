@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from strop.runtime.concurrency.bridge import wake
 from strop.runtime.errors import BudgetError, ConfigError
-from strop.runtime.usage import NO_USAGE, Usage
+from strop.runtime.usage import Usage, total
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +52,7 @@ class Meter:
     @property
     def spent(self) -> Usage:
         with self._lock:
-            return sum(self.by_model.values(), NO_USAGE)
+            return total(self.by_model.values())
 
     @property
     def seconds_left(self) -> float | None:

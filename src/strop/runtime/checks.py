@@ -42,8 +42,12 @@ def check_names(
     for name in given:
         if name not in known:
             lacks = f"{owner} has no" if owner else "There is no"
-            hint = suggest(str(name), known) or f" The {kind}s are: {', '.join(known)}."
-            raise ConfigError(f"{lacks} {kind} {name!r:.60}.{hint}")
+            raise ConfigError(f"{lacks} {kind} {name!r:.60}.{offer(str(name), known, kind)}")
+
+
+def offer(name: str, known: Collection[str], kind: str) -> str:
+    """A sentence with the nearest known name, or else with all of them."""
+    return suggest(name, known) or f" The {kind}s are: {', '.join(known)}."
 
 
 def spell_out_options(function: F, defaults: Mapping[str, Any]) -> F:

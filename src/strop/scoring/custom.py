@@ -113,20 +113,34 @@ def metric_threshold(
         field=inner.field,
         higher_is_better=higher_is_better,
         sees_trace=inner.sees_trace,
+        runs_user_code=inner.runs_user_code,
         threshold=float(threshold),
         comparison=comparison,
     )
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class _Function(Metric):
-    function: Callable[..., Any]
-    digest: str
-    trace_by_name: bool
+class _Labelled(Metric):
+    """A metric whose name, direction and label column the user chose."""
+
     name: str
     field: str | None
     higher_is_better: bool
     sees_trace: bool
+
+    def targets(self, signature: Signature[Any], columns: Collection[str]) -> dict[str, str | None]:
+        if (field := self.field) is None:
+            return {}
+        need_column(field, columns, signature.inputs, keyword="field")
+        answers = [field] if field in signature.outputs else answer_names(signature.outputs)
+        return {field: answers[0] if len(answers) == 1 else None}
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class _Function(_Labelled):
+    function: Callable[..., Any]
+    digest: str
+    trace_by_name: bool
 
     async def score(self, prediction: Prediction | None, row: Row, trace: Trace | None) -> Score:
         args, kwargs = self._call(prediction, row, trace)
@@ -153,19 +167,13 @@ class _Function(Metric):
             "sees_trace": self.sees_trace,
         }
 
-    def targets(self, signature: Signature[Any], columns: Collection[str]) -> dict[str, str | None]:
-        return _label(self.field, signature, columns)
-
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class _Relabelled(Metric):
+class _Relabelled(_Labelled):
     """Another metric's scores, under this one's name and direction."""
 
     inner: Metric
-    name: str
-    field: str | None
-    higher_is_better: bool
-    sees_trace: bool
+    runs_user_code: bool
 
     async def score(self, prediction: Prediction | None, row: Row, trace: Trace | None) -> Score:
         return self._convert(await self.inner.score(prediction, row, trace))
@@ -183,11 +191,7 @@ class _Relabelled(Metric):
 
     def targets(self, signature: Signature[Any], columns: Collection[str]) -> dict[str, str | None]:
         needed = self.inner.targets(signature, columns)
-        return _label(self.field, signature, columns) | needed
-
-    @property
-    def runs_user_code(self) -> bool:
-        return self.inner.runs_user_code
+        return super().targets(signature, columns) | needed
 
     def judges(self) -> list[Model | None]:
         return self.inner.judges()
@@ -222,16 +226,6 @@ async def _awaited(result: Awaitable[Any]) -> Any:
     return await result
 
 
-def _label(
-    field: str | None, signature: Signature[Any], columns: Collection[str]
-) -> dict[str, str | None]:
-    if field is None:
-        return {}
-    need_column(field, columns, signature.inputs, keyword="field")
-    answers = [field] if field in signature.outputs else answer_names(signature.outputs)
-    return {field: answers[0] if len(answers) == 1 else None}
-
-
 def _wrap(
     given: MetricLike,
     name: str | None,
@@ -250,6 +244,7 @@ def _wrap(
             field=field or given.field,
             higher_is_better=higher_is_better,
             sees_trace=given.sees_trace,
+            runs_user_code=given.runs_user_code,
         )
     trace_by_name = _check_parameters(given, sees_trace)
     return _Function(

@@ -26,11 +26,8 @@ class Metric(ABC):
     """The column that holds the label, if the user named one."""
     sees_trace: bool = False
     """Whether it is given the trace, and so also the rows that failed."""
-
-    @property
-    def runs_user_code(self) -> bool:
-        """Whether it may call models that `judges` does not list."""
-        return True
+    runs_user_code: bool = True
+    """Whether it may call models that `judges` does not list."""
 
     @abstractmethod
     async def score(self, prediction: Prediction | None, row: Row, trace: Trace | None) -> Score:

@@ -17,7 +17,8 @@ from typing import Annotated, Any, Literal, NamedTuple, NoReturn, TypeVar
 from annotated_types import Ge, Le
 from pydantic import AllowInfNan, BeforeValidator
 
-from strop.runtime.errors import SignatureError, suggest
+from strop.runtime.checks import offer
+from strop.runtime.errors import SignatureError
 from strop.signatures.field import Field
 from strop.signatures.media import Document, History, Image
 
@@ -151,8 +152,7 @@ class _Parser:
                     )
                 return _SIMPLE[name]
         known = [*_SIMPLE, *_NUMBERS, *_GENERIC, "image", "document", "history"]
-        hint = suggest(token.text, known) or f" The types are: {', '.join(known)}."
-        self.fail(f"Unknown type {token.text!r}.{hint}", token)
+        self.fail(f"Unknown type {token.text!r}.{offer(token.text, known, 'type')}", token)
 
     def number_type(self, token: _Token) -> Any:
         base = _NUMBERS[token.text]

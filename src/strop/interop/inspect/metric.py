@@ -44,10 +44,6 @@ class InspectScorer(Metric):
     key: str | None
     higher_is_better: bool
 
-    @property
-    def runs_user_code(self) -> bool:
-        return True
-
     async def score(self, prediction: Prediction | None, row: Row, trace: Trace | None) -> Score:
         assert prediction is not None
         # A task of its own, since Inspect keeps a growing transcript in the context.

@@ -10,8 +10,9 @@ from strop.programs.arguments import caller, check_module
 from strop.programs.module import Module, Out
 from strop.programs.modules.attempts import Attempt, attempt, discard, usable
 from strop.runtime.calls.tracing import gather, this_call
+from strop.runtime.checks import check_names
 from strop.runtime.encoding import digest, plain
-from strop.runtime.errors import ConfigError, suggest
+from strop.runtime.errors import ConfigError
 from strop.signatures.field import REASONING, answer_names, answer_of
 from strop.signatures.record import Prediction
 from strop.signatures.signature import Signature, as_prediction
@@ -33,12 +34,8 @@ class Ensemble(Module[Out]):
             vars(self)["weights"] = _weights(self.weights, len(members))
         if self.reduce_fn is not None:
             _ = self._reduce
-        outputs = self.interface.outputs
-        if self.field is not None and outputs and self.field not in outputs:
-            raise ConfigError(
-                f"field={self.field!r} is not an output ({', '.join(outputs)})."
-                f"{suggest(self.field, outputs)}"
-            )
+        if self.field is not None and (outputs := self.interface.outputs):
+            check_names([self.field], outputs, "output", "The ensemble")
 
     @cached_property
     def interface(self) -> Signature[Any]:

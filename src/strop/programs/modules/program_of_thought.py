@@ -4,10 +4,9 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, Unpack
 
-from strop.programs.module import Module, Out
+from strop.programs.module import Module, Out, WithSignature
 from strop.programs.modules.attempts import attempt, discard
 from strop.programs.modules.rag import is_data
 from strop.programs.predictor import (
@@ -28,8 +27,7 @@ from strop.signatures.signature import Outputs, Signature, as_signature
 _FENCED = re.compile(r"\s*```\w*\n(.*)\n```\s*", re.DOTALL)
 
 
-class ProgramOfThought(Module[Out]):
-    signature: Signature[Out]
+class ProgramOfThought(WithSignature[Out]):
     write: Module
     max_iterations: int = 3
     max_seconds: float = 5.0
@@ -41,10 +39,6 @@ class ProgramOfThought(Module[Out]):
             if not (isinstance(limit := getattr(self, name), int | float) and 0 < limit < math.inf):
                 raise ConfigError(f"{name}= must be a number above 0, not {limit!r:.60}.")
         sandbox.monty()
-
-    @cached_property
-    def interface(self) -> Signature[Any]:
-        return self.signature
 
     __label__ = "program_of_thought"
 

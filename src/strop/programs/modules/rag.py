@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any, Unpack
 
 from strop.programs.arguments import caller
-from strop.programs.module import Module, Out
+from strop.programs.module import Module, Out, WithSignature
 from strop.programs.predictor import (
     PredictorOptions,
     lists_predictor_options,
@@ -23,8 +23,7 @@ from strop.signatures.media import History
 from strop.signatures.signature import Outputs, Signature, as_signature
 
 
-class Rag(Module[Out]):
-    signature: Signature[Out]
+class Rag(WithSignature[Out]):
     respond: Module[Out]
     retriever: Callable[..., Any]
     k: int
@@ -40,10 +39,6 @@ class Rag(Module[Out]):
                 f", not {self.query!r}.{suggest(self.query, inputs)}"
             )
         _ = self._retrieve
-
-    @cached_property
-    def interface(self) -> Signature[Any]:
-        return self.signature
 
     __label__ = "rag_module"
 

@@ -12,7 +12,7 @@ from functools import cached_property, partial
 from typing import Any, Self, TextIO, cast
 
 from strop.programs.tools.toolbox import Tool
-from strop.runtime.checks import check_seconds
+from strop.runtime.checks import check_names, check_seconds
 from strop.runtime.encoding import to_text
 from strop.runtime.errors import (
     AccessError,
@@ -21,7 +21,6 @@ from strop.runtime.errors import (
     ProviderError,
     StropError,
     TimedOutError,
-    suggest,
 )
 from strop.runtime.messages import ToolSpec
 from strop.runtime.system.extras import needs_extra
@@ -72,13 +71,11 @@ class McpTools:
     @cached_property
     def _tools(self) -> list[Tool]:
         offered = {tool.name: tool for tool in self._server.connection().tools}
-        for name in self._only or ():
-            if name not in offered:
-                self.close()
-                raise ConfigError(
-                    f"The MCP server has no tool {name!r} (found: {', '.join(offered)})."
-                    f"{suggest(name, offered)}"
-                )
+        try:
+            check_names(self._only or (), offered, "tool", "The MCP server")
+        except ConfigError:
+            self.close()
+            raise
         # Sorted, since a server's order may change, and the cache's keys must not.
         chosen = [offered[name] for name in sorted(offered if self._only is None else self._only)]
         return [

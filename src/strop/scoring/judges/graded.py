@@ -108,6 +108,8 @@ class _Judge(Metric):
     output: str | None
     field: str | None
 
+    runs_user_code = False
+
     async def score(self, prediction: Prediction | None, row: Row, trace: Trace | None) -> Score:
         assert prediction is not None
         shown = [need_output(self.output, prediction)] if self.output else list(prediction)
@@ -152,10 +154,6 @@ class _Judge(Metric):
         # A criterion is prose, whatever the type of the output.
         column = label_column(signature, self.output, columns, self.field)
         return {column: None} if column else {}
-
-    @property
-    def runs_user_code(self) -> bool:
-        return False
 
     def judges(self) -> list[Model | None]:
         return [self.grader.llm]

@@ -33,6 +33,8 @@ class Rule(Metric):
     field: str | None = dataclasses.field()  # without the default that Metric gives it
     case_sensitive: bool
 
+    runs_user_code = False
+
     def __post_init__(self) -> None:
         for keyword, given in (("output", self.output), ("target", self.field)):
             if given is not None and not isinstance(given, str):
@@ -42,10 +44,6 @@ class Rule(Metric):
                 f"`case_sensitive` of {self.name} is True or False, "
                 f"not {self.case_sensitive!r:.40}. Name a column with target=."
             )
-
-    @property
-    def runs_user_code(self) -> bool:
-        return False
 
     async def score(self, prediction: Prediction | None, row: Row, trace: Trace | None) -> Score:
         return self._score(prediction, row)
