@@ -14,14 +14,13 @@ _BAR = 16
 @contextmanager
 def showing(line: Callable[[], str], wanted: bool | None) -> Iterator[None]:
     """Keep `line()` on show. Where it cannot be redrawn, it is printed every ten seconds."""
-    stream, loop = sys.stderr, asyncio.get_running_loop()
+    stream = sys.stderr
     notebook = "ipykernel" in type(stream).__module__
     live = notebook or bool(stream and stream.isatty())
     if not (live if wanted is None else wanted):
         yield
         return
     drawn = 0
-    timer: asyncio.TimerHandle
 
     def draw(end: str) -> None:
         nonlocal drawn
@@ -31,16 +30,16 @@ def showing(line: Callable[[], str], wanted: bool | None) -> Iterator[None]:
         stream.flush()
         drawn = min(len(text), width)
 
-    def tick() -> None:
-        nonlocal timer
-        draw("")
-        timer = loop.call_later(0.2 if live else 10, tick)
+    async def redraw() -> None:
+        while True:
+            await asyncio.sleep(0.2 if live else 10)
+            draw("")
 
-    timer = loop.call_later(0.2 if live else 10, tick)
+    drawing = asyncio.create_task(redraw())
     try:
         yield
     finally:
-        timer.cancel()
+        drawing.cancel()
         if drawn or wanted:
             draw("\n")
 

@@ -1,16 +1,17 @@
 """The one engine: it takes jobs, runs as many at once as the limits allow, and emits samples."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Self
 
 from strop.engine.concurrency import Concurrency
 from strop.engine.job import Job, perform
+from strop.engine.options import RunOptions
+from strop.engine.plan import Plan
 from strop.log.records import TracedSample
 from strop.models.cache import Cache
 from strop.models.client import Client
 from strop.models.defaults import ambient_model
-from strop.models.protocol import Model
 from strop.runtime.budget import Meter
 from strop.runtime.calls.scope import LOOP_THREAD, Scope, current
 from strop.runtime.calls.trace import usage_of
@@ -18,7 +19,6 @@ from strop.runtime.concurrency.collector import collecting_less_often
 from strop.runtime.concurrency.semaphore import Semaphore
 from strop.runtime.errors import BudgetError
 from strop.runtime.usage import NO_USAGE
-from strop.scoring.metric import Metric
 
 if TYPE_CHECKING:
     from strop.engine.ray import Cluster
@@ -31,33 +31,24 @@ _ROWS_WITHOUT_MODEL = 16
 class Engine:
     """Any number of calls of `run` may be under way, all under the same limits and budget.
 
-    >>> async with Engine({"match": metric}, llm=llm) as engine:
+    >>> async with Engine(plan, options, meter) as engine:
     ...     await engine.run(jobs, lambda job, sample: ...)
     """
 
-    def __init__(
-        self,
-        metrics: Mapping[str, Metric],
-        *,
-        llm: Model | None = None,
-        cache: bool = True,
-        concurrency: int | Concurrency | None = None,
-        meter: Meter | None = None,
-    ) -> None:
-        self.metrics = metrics
-        self.limits = Concurrency.of(concurrency)
+    def __init__(self, plan: Plan, options: RunOptions, meter: Meter | None) -> None:
+        self.metrics = plan.metrics
+        self.limits = Concurrency.of(options["concurrency"])
         self.failed = 0
         self.abandoned = NO_USAGE
         """What was spent on rows that were stopped before they had an answer."""
         fixed, outer = self.limits.max_active, current()
         if outer.client:  # a run within a row spends from the outer run's budget
             meter = meter or outer.client.meter
-        self.client = Client(
-            llm, Cache() if cache else None, meter, Semaphore(fixed) if fixed else None
-        )
+        cache = Cache() if options["cache"] else None
+        self.client = Client(plan.llm, cache, meter, Semaphore(fixed) if fixed else None)
         self._rows = Semaphore(fixed or _ROWS_WITHOUT_MODEL)
         self._cluster: Cluster | None = None
-        self._runs_user_code = any(metric.runs_user_code for metric in metrics.values())
+        self._runs_user_code = any(metric.runs_user_code for metric in self.metrics.values())
         self.scope = Scope(
             llm=ambient_model(),
             client=self.client,

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from strop.data.dataset import Dataset
@@ -75,6 +74,15 @@ class Plan:
     def judges(self) -> list[Model]:
         return [model for metric in self.metrics.values() for model in metric.judges() if model]
 
+    def identity(self, inputs: Mapping[str, Any]) -> str:
+        return inputs_identity(self.program.interface, inputs)
+
+    @property
+    def shown(self) -> set[str]:
+        """The identities of the rows that the program has as demos, answers and all."""
+        predictors = self.program.predictors().values()
+        return {self.identity(demo) for predictor in predictors for demo in predictor.demos}
+
     def targets(self, columns: Collection[str]) -> dict[str, str | None]:
         interface = self.program.interface
         found = (metric.targets(interface, columns) for metric in self.metrics.values())
@@ -87,7 +95,7 @@ class Plan:
         return Dataset(data, interface, columns=columns, names=names, targets=self.targets)
 
     async def describe(self, name: str, dataset: Dataset, epochs: int) -> Start:
-        program, columns = self.program, dataset.columns
+        program, columns, shown = self.program, dataset.columns, self.shown
         fields = program.interface.outputs or {
             name: field
             for predictor in program.predictors().values()
@@ -112,7 +120,7 @@ class Plan:
             ),
             epochs=epochs,
             metrics=self.describe_metrics(columns),
-            demo_rows=_demo_rows(program, dataset),
+            demo_rows=sum(self.identity(row.inputs) in shown for row in dataset) if shown else 0,
         )
 
     def describe_metrics(self, columns: Collection[str]) -> list[MetricInfo]:
@@ -144,11 +152,3 @@ def named_metrics(metrics: Metrics | None) -> dict[str, Metric]:
         raise MetricError("Give several metrics as a dict, such as {'match': ..., 'f1': ...}.")
     metric = to_metric(metrics)
     return {metric.name: metric}
-
-
-def _demo_rows(program: Module, dataset: Dataset) -> int:
-    """How many rows have the inputs of a demo, and so have been shown with their answers."""
-    demos = (demo for predictor in program.predictors().values() for demo in predictor.demos)
-    identity = partial(inputs_identity, program.interface)
-    shown = set(map(identity, demos))
-    return sum(identity(example.inputs) in shown for example in dataset) if shown else 0

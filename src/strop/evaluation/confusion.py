@@ -121,11 +121,6 @@ class Labelling:
         return to_text(value)
 
 
-def confusion(run: ScoredLog, output: str | None = None, target: str | None = None) -> Confusion:
-    labelling = Labelling.of(run, output, target)
-    return labelling.matrix(Counter(map(labelling.cell, run.samples())))
-
-
 def _label_column(run: ScoredLog, output: str) -> str:
     start, read = run.log.start, run.target_columns
     metric_reads_it = answer_names(start.outputs) == [output] or output not in start.data.columns

@@ -1,13 +1,14 @@
 """The result of a run, which is a view of its log."""
 
 import os
+from collections import Counter
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from strop.display.report import Report, Reported
 from strop.evaluation import breakdown, shortfall, summary
-from strop.evaluation.confusion import Confusion, confusion
+from strop.evaluation.confusion import Confusion, Labelling
 from strop.evaluation.scored import ScoredLog
 from strop.log.reader import Log
 from strop.log.records import TracedSample
@@ -81,7 +82,8 @@ class Evaluation(ScoredLog, Reported):
 
     def confusion(self, output: str | None = None, *, target: str | None = None) -> Confusion:
         """Targets against answers for an enum or bool output, with precision and recall."""
-        return confusion(self, output, target)
+        labelling = Labelling.of(self, output, target)
+        return labelling.matrix(Counter(map(labelling.cell, self.samples())))
 
     def stability(self, *, threshold: float | None = None) -> "pd.DataFrame":
         """How each row fared over its epochs. A score passes at `threshold`, by default 1."""

@@ -146,13 +146,7 @@ class Run:
         self, start: Start, jobs: Iterator[Job], writer: LogWriter | None = None
     ) -> Evaluation:
         options = self.options
-        engine = Engine(
-            self.plan.metrics,
-            llm=self.plan.llm,
-            cache=options["cache"],
-            concurrency=options["concurrency"],
-            meter=self.meter,
-        )
+        engine = Engine(self.plan, options, self.meter)
         counter = RowCounter(start, engine.client)
         writer = writer or self._new_log(start)
 

@@ -72,16 +72,13 @@ class Log:
 
     @classmethod
     def read(cls, path: Path) -> "Log":
+        """Index a whole file. A damaged line is counted and skipped."""
         log = cls(path, read_start(path))
-        log.refresh()
+        deque(log._take_in(log._index), maxlen=0)
         return log
 
-    def refresh(self) -> None:
-        """Take in the lines added since the last look. A damaged line is counted and skipped."""
-        deque(self._take_in(self._index), maxlen=0)
-
     def follow(self) -> Iterator[tuple[int, Sample]]:
-        """Refresh a line at a time, giving each new sample with its position, in the file's order.
+        """Index the lines added since the last look, giving each sample with its position.
 
         A line is decoded only once, and a caller that stops early can go on later.
         """

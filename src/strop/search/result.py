@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from strop.comparison.diff import Change, diff_states
+from strop.comparison.report import signed, signed_range
 from strop.display.report import Report, Reported
 from strop.display.text import inert, number
 from strop.programs.module import Module
@@ -116,9 +117,9 @@ class OptimizationResult(Reported):
         record, total = self.record, self.record.total
         facts = [("verdict", _verdict(record))]
         if held := record.held_out:
-            low, high = map(_signed, held.ci)
             scores = f"{number(held.before)} → {number(held.after)} on {held.rows:,} rows"
-            facts.append(("held out", f"{scores}: {_signed(held.difference)} ({low} to {high})"))
+            gain = f"{signed(held.difference)} ({signed_range(held.ci)})"
+            facts.append(("held out", f"{scores}: {gain}"))
         chosen = record.trials[record.chosen]
         facts.append(
             ("returned", f"trial {chosen.number} ({chosen.note}), of {len(record.trials):,} tried")
@@ -186,7 +187,3 @@ def _verdict(record: SearchRecord) -> str:
         "unconfirmed": "unconfirmed: it was not measured on held-out rows",
         "unchanged": "unchanged: nothing beat the original",
     }[record.verdict]
-
-
-def _signed(value: float) -> str:
-    return f"{'+' * (value > 0)}{number(value)}"

@@ -3,14 +3,12 @@
 import random
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 from strop.data.strata import stratify
 from strop.engine.plan import Plan
 from strop.runtime.errors import DataError
 from strop.search.rows import Labels, SearchRow
-from strop.signatures.identity import inputs_identity
 
 FEWEST_TO_SPLIT = 60
 """With fewer rows than this, none is set aside for the confirmation."""
@@ -64,7 +62,7 @@ class Splits:
                 )
             return kept
 
-        shown = _shown(plan)
+        shown = plan.shown
         val = without(val, {row.identity for row in train}, "valset", "trainset")
         if sources[2] is not None:
             seen = {row.identity for row in (*train, *val)} | shown
@@ -101,14 +99,7 @@ def _read(plan: Plan, source: Any, columns: Mapping[str, str] | None) -> list[Se
     if source is None:
         return []
     dataset = plan.load(source, columns)
-    identity = partial(inputs_identity, plan.program.interface)
-    return [SearchRow(dataset, example, identity(example.inputs)) for example in dataset]
-
-
-def _shown(plan: Plan) -> set[str]:
-    """The rows that the program already has as demos."""
-    demos = (demo for predictor in plan.program.predictors().values() for demo in predictor.demos)
-    return {inputs_identity(plan.program.interface, demo) for demo in demos}
+    return [SearchRow(dataset, example, plan.identity(example.inputs)) for example in dataset]
 
 
 def _test_size(rows: int, share: float) -> int:

@@ -11,8 +11,8 @@ import sys
 import tempfile
 import threading
 import webbrowser
+from concurrent.futures import Future, InvalidStateError
 from pathlib import Path
-from typing import Self
 
 from aiohttp import web
 
@@ -64,7 +64,7 @@ def view(
     return viewer
 
 
-class Viewer:
+class Viewer(contextlib.AbstractContextManager["Viewer"]):
     """A running server. Its `url` holds a secret, without which it shows nothing."""
 
     def __init__(self, folder: Path, port: int) -> None:
@@ -78,11 +78,10 @@ class Viewer:
         self._documents = Documents(lambda: files_in(folder))
         self._page = page()
         self._leftovers = contextlib.ExitStack()
+        self._closing: Future[None] = Future()
         # Reading a large log takes a while, so it has a loop apart from the one that runs programs.
-        self._loop = asyncio.new_event_loop()
-        self._closing = asyncio.Event()
         self._thread = threading.Thread(
-            target=self._run, args=[listener], name="strop viewer", daemon=True
+            target=asyncio.run, args=[self._serve(listener)], name="strop viewer", daemon=True
         )
         self._thread.start()
 
@@ -102,13 +101,10 @@ class Viewer:
             self._thread.join(0.5)  # on Windows, Ctrl-C does not end a join
 
     def close(self) -> None:
-        with contextlib.suppress(RuntimeError):  # already closed
-            self._loop.call_soon_threadsafe(self._closing.set)
+        with contextlib.suppress(InvalidStateError):  # already closed
+            self._closing.set_result(None)
         self._thread.join()
         self._leftovers.close()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
@@ -120,15 +116,11 @@ class Viewer:
         folder = html.escape(self.folder.name)
         return f'<a href="{self.url}" target="_blank" rel="noreferrer">Runs in {folder}</a>'
 
-    def _run(self, listener: socket.socket) -> None:
-        with contextlib.closing(self._loop):
-            self._loop.run_until_complete(self._serve(listener))
-
     async def _serve(self, listener: socket.socket) -> None:
         runner = web.ServerRunner(web.Server(self._answer, access_log=None), shutdown_timeout=1)
         await runner.setup()
         await web.SockSite(runner, listener).start()
-        await self._closing.wait()
+        await asyncio.wrap_future(self._closing)
         await runner.cleanup()
 
     async def _answer(self, request: web.BaseRequest) -> web.Response:

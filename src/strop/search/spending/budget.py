@@ -29,8 +29,8 @@ class BudgetShareError(BudgetError):
 class BudgetTracker:
     """A step is one run of a program on a row, or one proposal. Sizes are shares of the budget."""
 
-    def __init__(self, budget: Budget | None, default_steps: int) -> None:
-        given = {name: cap for name, cap in vars(budget or Budget()).items() if cap is not None}
+    def __init__(self, budget: Budget, default_steps: int) -> None:
+        given = {name: cap for name, cap in vars(budget).items() if cap is not None}
         self.caps: dict[str, float] = given or {"max_steps": default_steps}
         self.by_role: defaultdict[str, Spend] = defaultdict(Spend)
         self.used, self.steps = NO_USAGE, 0
