@@ -42,11 +42,6 @@ class Example(msgspec.Struct, frozen=True):
     """Every column, with the inputs and the labels as their types."""
 
 
-def _inputs_key(signature: Signature[Any], inputs: dict[str, Any]) -> str:
-    checked = signature.check_inputs(inputs)
-    return _digest({k: value for k, value in checked.items() if value is not None}, sent=True)
-
-
 def _digest(value: Any, sent: bool = False) -> str:
     """A digest of anything, unless it is to be `sent` and no request could carry it."""
     try:
@@ -181,7 +176,8 @@ class Dataset:
         for source_row in self._table.source_rows():
             row_id, inputs, row = self._convert(source_row)
             try:
-                inputs_key = _inputs_key(self._signature, inputs)
+                checked = self._signature.check_inputs(inputs)
+                inputs_key = _digest({k: v for k, v in checked.items() if v is not None}, sent=True)
             except InputError as error:
                 raise self._error(source_row, str(error).removeprefix("Bad input. ")) from None
             if row_id is not None:

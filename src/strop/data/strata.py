@@ -12,7 +12,7 @@ def stratify(
     items: Sequence[T],
     shares: Sequence[float],
     *,
-    label: Callable[[T], Hashable] | None = None,
+    label: Callable[[T], Hashable],
     group: Callable[[T], Hashable] | None = None,
     seed: int = 0,
 ) -> list[list[T]]:
@@ -26,7 +26,7 @@ def stratify(
     rng = random.Random(seed)
     positions = range(len(items))
     groups = _gather(positions, (lambda at: group(items[at])) if group else int)
-    strata = _shuffled(groups, (lambda members: label(items[members[0]])) if label else None, rng)
+    strata = _shuffled(groups, lambda members: label(items[members[0]]), rng)
     whole = sum(shares)
     parts: list[list[int]] = [[] for _ in shares]
     dealt = 0
@@ -39,9 +39,7 @@ def stratify(
     return [[items[at] for at in sorted(part)] for part in parts]
 
 
-def spread(
-    items: Iterable[T], *, label: Callable[[T], Hashable] | None = None, seed: int = 0
-) -> list[T]:
+def spread(items: Iterable[T], *, label: Callable[[T], Hashable], seed: int = 0) -> list[T]:
     """`items` in a random order whose every prefix covers the labels as evenly as it can.
 
     >>> demos = spread(examples, label=lambda e: e.row.target)[:k]
@@ -65,9 +63,9 @@ def _gather(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
 
 
 def _shuffled(
-    items: Iterable[T], label: Callable[[T], Hashable] | None, rng: random.Random
+    items: Iterable[T], label: Callable[[T], Hashable], rng: random.Random
 ) -> list[list[T]]:
-    strata = _gather(items, label or (lambda _: None))
+    strata = _gather(items, label)
     for stratum in strata:
         rng.shuffle(stratum)
     rng.shuffle(strata)

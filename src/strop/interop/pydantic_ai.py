@@ -8,12 +8,12 @@ import msgspec
 
 from strop.models.lazy import Once, in_thread
 from strop.models.prices import Price, given_price, list_price, priced
-from strop.models.protocol import Finish, Model, ModelProfile, OnText, Reply, Request
+from strop.models.protocol import Model, ModelProfile, OnText, Reply, Request
 from strop.models.providers.chat import checked_settings
 from strop.models.providers.endpoints import public, remember_key
 from strop.models.providers.errors import Rejection
 from strop.models.wire import schemas
-from strop.models.wire.base import FILTERED, answered, cut_off, listed, named_limit, no_answer
+from strop.models.wire.base import FILTERED, cut_off, listed, named_limit, no_answer
 from strop.runtime.encoding import digest
 from strop.runtime.errors import (
     AccessError,
@@ -160,8 +160,7 @@ def _conversation(messages: list[Message]) -> list[theirs.ModelMessage]:
 def _part(message: Message) -> theirs.ModelRequestPart:
     if message.role == "system":
         return theirs.SystemPromptPart(message.content)
-    if message.role == "tool":
-        call = answered(message)
+    if call := message.call:
         return theirs.ToolReturnPart(call.name, message.content, call.id)
     files = [theirs.BinaryContent(f.data, media_type=f.media_type) for f in message.attachments]
     return theirs.UserPromptPart([*files, message.content] if files else message.content)
@@ -183,15 +182,14 @@ def _reply(response: theirs.ModelResponse, settings: Mapping[str, Any]) -> Reply
         read, stored, thought = (tokens or None for tokens in breakdown)
         usage = Usage(1, used.input_tokens, used.output_tokens, read, stored, thought)
 
-    finish: Finish = "stop"
-    detail = ""
+    message = Message("assistant", text, tool_calls=calls, raw=raw)
     if response.finish_reason == "length":
-        finish, detail = "truncated", cut_off(named_limit(settings))
-    elif response.finish_reason == "content_filter":
-        finish, detail = "refused", FILTERED
-    elif response.finish_reason == "error" or not response.parts:
+        return Reply(message, usage, "truncated", cut_off(named_limit(settings)))
+    if response.finish_reason == "content_filter":
+        return Reply(message, usage, "refused", FILTERED)
+    if response.finish_reason == "error" or not response.parts:
         raise no_answer("the provider failed to generate one")
-    return Reply(Message("assistant", text, tool_calls=calls, raw=raw), usage, finish, detail)
+    return Reply(message, usage)
 
 
 def _translated(error: Exception, name: str, settings: Mapping[str, Any]) -> StropError:

@@ -1,22 +1,25 @@
 """What the models from `chat` and `embedder` share: their options and their price."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Generic, TypeVar
 
+from strop.models.lazy import Once
 from strop.models.prices import Price, list_price
 from strop.runtime.checks import check_count, check_seconds
 from strop.runtime.secrets import redact
 from strop.runtime.usage import Usage
 
+T = TypeVar("T")
 
-@dataclass(frozen=True, eq=False, repr=False)
-class ConfiguredModel:
+
+@dataclass(frozen=True, repr=False)
+class ConfiguredModel(Generic[T]):
     """A model as a value. Copies are equal, and each gets ready for use on its own."""
 
     name: str
-    given: dict[str, Any]
+    given: dict[str, Any] = field(hash=False)
     price: Price | None
     timeout: float | None
     max_retries: int | None
@@ -46,17 +49,13 @@ class ConfiguredModel:
     def cost(self, usage: Usage) -> float | None:
         return self.known_price.of(usage) if self.known_price else None
 
-    def _values(self) -> tuple[Any, ...]:
-        return tuple(getattr(self, field.name) for field in fields(self))
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, type(self)) and self._values() == other._values()
-
-    def __hash__(self) -> int:
-        return hash(self.name)
+    @cached_property
+    def _prepared(self) -> Once[T]:
+        """What it works out at its first use."""
+        return Once()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), self._values()
+        return type(self), tuple(getattr(self, each.name) for each in fields(self))
 
     def __repr__(self) -> str:
         settings = "".join(f", {name}={value!r}" for name, value in self.given.items())

@@ -17,11 +17,7 @@ from strop.runtime.calls.tracing import span
 from strop.runtime.concurrency.bridge import wake
 from strop.runtime.concurrency.semaphore import Semaphore
 from strop.runtime.encoding import digest
-from strop.runtime.errors import (
-    ConfigError,
-    RefusedError,
-    TruncatedError,
-)
+from strop.runtime.errors import ConfigError, RefusedError, TruncatedError
 from strop.runtime.messages import Message, Prompt
 from strop.runtime.usage import NO_USAGE
 

@@ -84,27 +84,21 @@ def list_price(provider: str, model: str, service_tier: str | None = None) -> Pr
     except LookupError:
         return None
     kinds = ("input", "output", "cache_read", "cache_write")
-    prices = [getattr(listed, f"{kind}_mtok", None) for kind in kinds]
-    if prices[0] is None:
+    given, written, *cached = (getattr(listed, f"{kind}_mtok", None) for kind in kinds)
+    if given is None:
         return None
+    prices = [given, written, *(given if price is None else price for price in cached)]
 
     def rates(start: int) -> Rates:
-        given, written, read, stored = (_rate_above(start, price) for price in prices)
-        assert given is not None
-        return Rates(
-            given,
-            written or 0.0,
-            given if read is None else read,
-            given if stored is None else stored,
-        )
+        return Rates(*(_rate_above(start, price) for price in prices))
 
     starts = sorted({tier.start for price in prices for tier in getattr(price, "tiers", ())})
-    per_call = (_rate_above(-1, getattr(listed, "requests_kcount", None)) or 0.0) / 1000
+    per_call = _rate_above(-1, getattr(listed, "requests_kcount", None)) / 1000
     return Price(rates(-1), tuple((start, rates(start)) for start in starts), per_call)
 
 
-def _rate_above(start: int, price: Any) -> float | None:
+def _rate_above(start: int, price: Any) -> float:
     """A price of genai-prices', which may be tiered, for a prompt of over `start` tokens."""
     if not hasattr(price, "tiers"):
-        return None if price is None else float(price)
+        return float(price or 0)
     return float([price.base, *(tier.price for tier in price.tiers if tier.start <= start)][-1])

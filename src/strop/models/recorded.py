@@ -1,10 +1,8 @@
 """Real replies, recorded once and replayed in tests."""
 
 import os
-from collections.abc import Mapping
 from pathlib import Path
 from time import perf_counter
-from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -44,15 +42,8 @@ def recorded(
 class Recorded:
     def __init__(self, model: Model, path: Path, record: bool) -> None:
         self.model, self.path, self.record = model, path, record
+        self.name, self.settings = model.name, model.settings
         self._replies = {line.key: line.reply for line in _read(path)}
-
-    @property
-    def name(self) -> str:
-        return self.model.name
-
-    @property
-    def settings(self) -> Mapping[str, Any]:
-        return self.model.settings
 
     async def profile(self) -> ModelProfile:
         # Never cached: a reply from the cache would be missing from the file.

@@ -1,7 +1,7 @@
 """Conversations in a form that belongs to no provider."""
 
-import base64
 import hashlib
+from base64 import b64encode
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, Literal
@@ -23,8 +23,16 @@ class Attachment:
         return hashlib.sha256(self.data).hexdigest()[:32]
 
     @property
+    def is_image(self) -> bool:
+        return self.media_type.startswith("image/")
+
+    @property
+    def base64(self) -> str:
+        return b64encode(self.data).decode()
+
+    @property
     def data_url(self) -> str:
-        return f"data:{self.media_type};base64,{base64.b64encode(self.data).decode()}"
+        return f"data:{self.media_type};base64,{self.base64}"
 
     def __json__(self) -> dict[str, str]:
         return {"media_type": self.media_type, "digest": self.digest}

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Mapping
 from typing import Any
 
-from strop.models.wire.base import answered, arguments_of, is_image
+from strop.models.wire.base import arguments_of
 from strop.models.wire.schemas import Json
 from strop.runtime.encoding import to_text
 from strop.runtime.messages import Attachment, Message
@@ -44,8 +44,7 @@ def message(turn: Message) -> Json:
             {"id": call.id, "function": call.name, "arguments": arguments_of(call)}
             for call in turn.tool_calls
         ]
-    if turn.role == "tool":
-        call = answered(turn)
+    if call := turn.call:
         made |= {"tool_call_id": call.id, "function": call.name}
         if turn.is_error:
             made["error"] = {"type": "unknown", "message": turn.content}
@@ -53,7 +52,7 @@ def message(turn: Message) -> Json:
 
 
 def _file(attachment: Attachment) -> Json:
-    kind = "image" if is_image(attachment) else "document"
+    kind = "image" if attachment.is_image else "document"
     return {"type": kind, kind: attachment.data_url}
 
 

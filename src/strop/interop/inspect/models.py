@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 from strop.interop.inspect import format as as_json
 from strop.models.client import call_model
 from strop.models.limiter import MAX_LIMIT
-from strop.models.protocol import Finish, Model, ModelProfile, OnText, Reply, Request
+from strop.models.protocol import Model, ModelProfile, OnText, Reply, Request
 from strop.models.wire import schemas
 from strop.models.wire.base import FILTERED, arguments_text, cut_off, function, listed, named_limit
 from strop.runtime.encoding import digest
@@ -68,14 +68,8 @@ class FromInspect:
 
 
 def _reply(output: theirs.ModelOutput, settings: Mapping[str, Any]) -> Reply:
-    finish: Finish = "stop"
-    detail = ""
     if output.stop_reason == "model_length":
         raise ContextOverflowError(f"The prompt is too long for {output.model}.")
-    if output.stop_reason == "max_tokens":
-        finish, detail = "truncated", cut_off(named_limit(settings))
-    elif output.stop_reason == "content_filter":
-        finish, detail = "refused", FILTERED
     calls = tuple(
         ToolCall(call.id, call.function, arguments_text(call.arguments))
         for call in output.message.tool_calls or ()
@@ -86,7 +80,12 @@ def _reply(output: theirs.ModelOutput, settings: Mapping[str, Any]) -> Reply:
         given = used.input_tokens + (read or 0) + (stored or 0)
         thought = used.reasoning_tokens
         usage = Usage(1, given, used.output_tokens, read, stored, thought, used.total_cost)
-    return Reply(Message("assistant", output.completion, tool_calls=calls), usage, finish, detail)
+    message = Message("assistant", output.completion, tool_calls=calls)
+    if output.stop_reason == "max_tokens":
+        return Reply(message, usage, "truncated", cut_off(named_limit(settings)))
+    if output.stop_reason == "content_filter":
+        return Reply(message, usage, "refused", FILTERED)
+    return Reply(message, usage)
 
 
 class _Grader(theirs.ModelAPI):

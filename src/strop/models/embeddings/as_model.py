@@ -1,8 +1,5 @@
 """Embedding within a program: where it is paid for, it is traced, budgeted and cached."""
 
-from dataclasses import dataclass
-from typing import Any
-
 import msgspec
 
 from strop.models.client import Client
@@ -17,19 +14,11 @@ from strop.runtime.usage import Usage
 _NO_PROMPT = Prompt((), None)
 
 
-@dataclass(frozen=True)
 class EmbeddingModel:
     """An embedder as a `Model`: each turn is a text, and the reply is their vectors as JSON."""
 
-    embedder: Embedder
-
-    @property
-    def name(self) -> str:
-        return self.embedder.name
-
-    @property
-    def settings(self) -> Any:
-        return self.embedder.settings
+    def __init__(self, embedder: Embedder) -> None:
+        self.embedder, self.name, self.settings = embedder, embedder.name, embedder.settings
 
     @property
     def paid(self) -> bool:

@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -62,8 +62,8 @@ def embedder(
     return Embedder(name, settings, rates, timeout, max_retries, access)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Embedder(ConfiguredModel):
+@dataclass(frozen=True, repr=False)
+class Embedder(ConfiguredModel["_Remote | _Local"]):
     """Calls made directly to it are retried, but neither cached nor traced."""
 
     access: Access | None
@@ -106,11 +106,7 @@ class Embedder(ConfiguredModel):
             _ = self.known_price  # it is slow to load, so not on the event loop
             return _Remote(self, self.access) if self.access else _Local(self.model_id)
 
-        return await self._backend.get(lambda: in_thread(make))
-
-    @cached_property
-    def _backend(self) -> "Once[_Remote | _Local]":
-        return Once()
+        return await self._prepared.get(lambda: in_thread(make))
 
 
 def batches(texts: list[str]) -> list[list[str]]:

@@ -10,15 +10,14 @@ from asyncio import get_running_loop
 from collections.abc import Callable
 from contextvars import copy_context
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 
 from strop.models.base import ConfiguredModel
-from strop.models.lazy import Once, in_thread
+from strop.models.lazy import in_thread
 from strop.models.local.weights import Weights, find_weights, first_absent
 from strop.models.prices import priced
 from strop.models.protocol import ModelProfile, OnText, Reply, Request
@@ -26,11 +25,7 @@ from strop.models.wire import schemas
 from strop.models.wire.base import CONTEXT_WINDOW, cut_off, function, listed
 from strop.runtime.checks import check_names
 from strop.runtime.encoding import digest, to_json, to_text
-from strop.runtime.errors import (
-    AccessError,
-    ContextOverflowError,
-    ProviderError,
-)
+from strop.runtime.errors import AccessError, ContextOverflowError, ProviderError
 from strop.runtime.messages import Message, Prompt, ToolCall
 from strop.runtime.system.environment import environment_defaults
 from strop.runtime.system.extras import needs_extra
@@ -57,17 +52,17 @@ _ENVIRONMENT = {"RUST_LOG": "off", "CANDLE_BARRIER_POOL_SPIN_LIMIT": "0"}
 _generating = threading.Lock()
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class LocalModel(ConfiguredModel):
+@dataclass(frozen=True, repr=False)
+class LocalModel(ConfiguredModel[tuple[Weights, ModelProfile]]):
     def __post_init__(self) -> None:
         super().__post_init__()
         _check(self.given)
 
     async def profile(self) -> ModelProfile:
-        return (await self._found.get(self._find))[1]
+        return (await self._prepared.get(self._find))[1]
 
     async def complete(self, request: Request, on_text: OnText | None = None) -> Reply:
-        weights, _ = await self._found.get(self._find)
+        weights, _ = await self._prepared.get(self._find)
         settings = {"max_tokens": DEFAULT_MAX_TOKENS, **self.given}
         settings |= {k: v for k, v in request.prompt.settings.items() if v is not None}
         _check(settings)
@@ -84,10 +79,6 @@ class LocalModel(ConfiguredModel):
         finally:
             left.set()
         return priced(reply, self.price)
-
-    @cached_property
-    def _found(self) -> Once[tuple[Weights, ModelProfile]]:
-        return Once()
 
     async def _find(self) -> tuple[Weights, ModelProfile]:
         # The weights are loaded by the first call, so a run that is all in the cache needs none.
@@ -201,12 +192,12 @@ def _generate(
         call = ToolCall(f"call_{len(request.turns)}", called[1], called[2])
         message = Message("assistant", "", tool_calls=(call,))
     usage = Usage(1, used.prompt_tokens, used.completion_tokens)
-    reply = Reply(message, usage, latency_ms=(time.perf_counter() - started) * 1000)
-    if reason == "stop":
-        return reply
     cap = settings["max_tokens"]
     limit = f"max_tokens={cap}" if used.completion_tokens >= cap else CONTEXT_WINDOW
-    return replace(reply, finish="truncated", detail=cut_off(limit))
+    latency_ms = (time.perf_counter() - started) * 1000
+    if reason == "length":
+        return Reply(message, usage, "truncated", cut_off(limit), latency_ms)
+    return Reply(message, usage, latency_ms=latency_ms)
 
 
 def _brief(error: Exception) -> str:

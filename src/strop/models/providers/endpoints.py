@@ -101,11 +101,6 @@ class Access:
         return self.api_version or usual
 
     @property
-    def prefers_responses(self) -> bool:
-        """Azure's dated versions may be older than the Responses API."""
-        return self.provider == "openai" or (self.provider == "azure" and not self.version)
-
-    @property
     def public_headers(self) -> list[tuple[str, str]]:
         """The user's headers that are no credentials. A gateway may choose the model by them."""
         return [(name, value) for name, value in self.headers if not _is_secret(name)]
@@ -152,7 +147,7 @@ class Access:
         for name, value in headers.items():
             if not (name + value).isascii() or not (name + value).isprintable():
                 raise AccessError(f"The header {name!r} holds a line break or a stray character.")
-        return Endpoint(self, url, headers, self._proxy_for(url), key, variable)
+        return Endpoint(self, url, headers, self._proxy_for(url), key, variable or "api_key")
 
     def _no_key(self, provider: Provider, url: str, usual_address: bool) -> str:
         if usual_address:
@@ -185,11 +180,8 @@ class Endpoint:
     headers: Mapping[str, str]
     proxy: str | None
     key: str
-    key_variable: str | None
-
-    @property
-    def key_source(self) -> str:
-        return self.key_variable or "api_key"
+    key_source: str
+    """The variable or the option that gave the key."""
 
     def route(self, path: str, model: str) -> "Route":
         """The way to one of the API's paths."""

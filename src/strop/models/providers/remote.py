@@ -2,13 +2,13 @@
 
 import asyncio
 from dataclasses import dataclass
-from functools import cached_property
+from pkgutil import resolve_name
 from weakref import WeakKeyDictionary
 
 import msgspec
 
 from strop.models.base import ConfiguredModel
-from strop.models.lazy import Once, in_thread
+from strop.models.lazy import in_thread
 from strop.models.prices import priced
 from strop.models.protocol import ModelProfile, OnText, Reply, Request
 from strop.models.providers.endpoints import PROVIDERS, Access, Endpoint, public
@@ -19,20 +19,26 @@ from strop.runtime.encoding import digest, to_json
 from strop.runtime.errors import AccessError, ProviderError, suggest
 from strop.runtime.messages import Message, Prompt
 
+# By name, so that only the one in use is loaded.
+_WIRES = {
+    "anthropic": "anthropic:Anthropic",
+    "gemini": "gemini:Gemini",
+    "ollama": "ollama:Ollama",
+    "responses": "responses:Responses",
+    "chat": "chat_completions:ChatCompletions",
+}
 
-@dataclass(frozen=True, eq=False, repr=False)
-class RemoteModel(ConfiguredModel):
+
+@dataclass(frozen=True, repr=False)
+class RemoteModel(ConfiguredModel["Connection"]):
     access: Access
     api: str | None = None
 
-    async def connection(self) -> "Connection":
-        return await self._connection.get(self._connect)
-
     async def profile(self) -> ModelProfile:
-        return (self._connection.value or await self.connection()).profile
+        return (self._prepared.value or await self._prepared.get(self._connect)).profile
 
     async def complete(self, request: Request, on_text: OnText | None = None) -> Reply:
-        connection = self._connection.value or await self.connection()
+        connection = self._prepared.value or await self._prepared.get(self._connect)
         prompt = connection.encode(request.prompt)
         try:
             try:
@@ -47,10 +53,6 @@ class RemoteModel(ConfiguredModel):
         if connection.price and (self.price or reply.usage.cost is None):
             return priced(reply, connection.price)
         return reply
-
-    @cached_property
-    def _connection(self) -> "Once[Connection]":
-        return Once()
 
     async def _connect(self) -> "Connection":
         connection = await in_thread(lambda: Connection(self))
@@ -77,8 +79,7 @@ class Connection:
         self.endpoint = model.access.resolve()
         self.wire = wire = _wire(model)
         self.settings = wire.defaults | model.given
-        self.plain = self.endpoint.route(wire.path(False), wire.model)
-        self.streamed = self.endpoint.route(wire.path(True), wire.model)
+        self.plain, self.streamed = (self.endpoint.route(p, wire.model) for p in wire.paths())
         self._encoded: WeakKeyDictionary[Prompt, EncodedPrompt] = WeakKeyDictionary()
         self._rejected_schemas: set[bytes] = set()
 
@@ -124,27 +125,12 @@ class Connection:
 
 
 def _wire(model: RemoteModel) -> Wire:
-    provider, name = model.access.provider, model.model_id
-    responses = model.api == "responses" or (not model.api and model.access.prefers_responses)
-    if provider == "anthropic":
-        from strop.models.wire.anthropic import Anthropic
-
-        return Anthropic(provider, name)
-    if provider == "gemini":
-        from strop.models.wire.gemini import Gemini
-
-        return Gemini(provider, name)
-    if provider == "ollama":
-        from strop.models.wire.ollama import Ollama
-
-        return Ollama(provider, name)
-    if responses:
-        from strop.models.wire.responses import Responses
-
-        return Responses(provider, name)
-    from strop.models.wire.chat_completions import ChatCompletions
-
-    return ChatCompletions(provider, name)
+    provider = model.access.provider
+    # Azure's dated versions may be older than the Responses API.
+    responses = provider == "openai" or (provider == "azure" and not model.access.version)
+    name = _WIRES.get(provider) or _WIRES[model.api or ("responses" if responses else "chat")]
+    wire: type[Wire] = resolve_name(f"strop.models.wire.{name}")
+    return wire(provider, model.model_id)
 
 
 async def _ollama_digest(endpoint: Endpoint, model: str) -> str:

@@ -6,21 +6,18 @@ from typing import ClassVar
 
 import msgspec
 
-from strop.models.protocol import Finish, OnText, Reply
+from strop.models.protocol import OnText, Reply
 from strop.models.wire import schemas
 from strop.models.wire.base import (
     BLANK,
     CONTEXT_WINDOW,
     ReportedError,
     Wire,
-    answered,
     arguments_of,
     arguments_text,
-    base64_of,
     count,
     cut_off,
     from_json,
-    is_image,
     listed,
     nest,
     no_answer,
@@ -36,11 +33,9 @@ _DELTAS = {"text_delta": "text", "thinking_delta": "thinking", "signature_delta"
 
 
 class Anthropic(Wire):
+    path = "v1/messages"
     defaults: ClassVar = {"max_tokens": 16_384}
     dialect = schemas.ANTHROPIC
-
-    def path(self, stream: bool) -> str:
-        return "v1/messages"
 
     def body(self, prompt: Prompt) -> Json:
         system, demos = split_system(prompt.messages)
@@ -87,21 +82,21 @@ class Anthropic(Wire):
             for block in blocks
             if block["type"] == "tool_use"
         )
-
-        finish: Finish = "stop"
-        detail = ""
-        if reason == "max_tokens":
-            finish = "truncated"
-        elif reason == "model_context_window_exceeded":
-            finish, detail = "truncated", cut_off(CONTEXT_WINDOW)
-        elif reason == "refusal":
-            finish, detail = "refused", (answer.get("stop_details") or {}).get("explanation") or ""
-        elif reason == "schema_enforcement_failed":
+        if reason == "schema_enforcement_failed":
             text, calls = "", ()  # not to be trusted, so it is left to fail as invalid output
-        elif reason == "pause_turn" or not (blocks or reason):
-            raise no_answer(f"it stopped with {reason!r}")
         message = Message("assistant", text, tool_calls=calls, raw=blocks if calls else None)
-        return Reply(message, _usage(answer.get("usage") or {}), finish, detail)
+        usage = _usage(answer.get("usage") or {})
+
+        if reason == "max_tokens":
+            return Reply(message, usage, "truncated")
+        if reason == "model_context_window_exceeded":
+            return Reply(message, usage, "truncated", cut_off(CONTEXT_WINDOW))
+        if reason == "refusal":
+            why = (answer.get("stop_details") or {}).get("explanation") or ""
+            return Reply(message, usage, "refused", why)
+        if reason == "pause_turn" or not (blocks or reason):
+            raise no_answer(f"it stopped with {reason!r}")
+        return Reply(message, usage)
 
     async def gather(self, events: AsyncIterator[bytes], on_text: OnText) -> Json | None:
         answer: Json = {"usage": {}}
@@ -142,8 +137,8 @@ class Anthropic(Wire):
 def _blocks(message: Message) -> list[Json]:
     if message.raw is not None:
         return list(message.raw)
-    if message.role == "tool":
-        result = {"tool_use_id": answered(message).id, "content": message.content}
+    if message.call:
+        result = {"tool_use_id": message.call.id, "content": message.content}
         return [{"type": "tool_result", **result, "is_error": message.is_error}]
     blocks = [_attachment(file) for file in message.attachments]
     if message.content.strip():
@@ -156,16 +151,14 @@ def _blocks(message: Message) -> list[Json]:
 
 
 def _attachment(file: Attachment) -> Json:
-    source = {"type": "base64", "media_type": file.media_type, "data": base64_of(file)}
-    return {"type": "image" if is_image(file) else "document", "source": source}
+    source = {"type": "base64", "media_type": file.media_type, "data": file.base64}
+    return {"type": "image" if file.is_image else "document", "source": source}
 
 
 def _usage(used: Json) -> Usage:
     fresh = count(used, "input_tokens")
-    read, stored = (
-        count(used, "cache_read_input_tokens"),
-        count(used, "cache_creation_input_tokens"),
-    )
+    read = count(used, "cache_read_input_tokens")
+    stored = count(used, "cache_creation_input_tokens")
     return Usage(
         1,
         None if fresh is None else fresh + (read or 0) + (stored or 0),

@@ -1,6 +1,5 @@
 """What every wire format provides, and the little that they share."""
 
-import base64
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterable, Mapping
 from typing import Any, ClassVar
@@ -10,7 +9,7 @@ import msgspec
 from strop.models.protocol import OnText, Reply
 from strop.models.wire.schemas import Json, SchemaDialect
 from strop.runtime.errors import ProviderError
-from strop.runtime.messages import Attachment, Message, Prompt, ToolCall, ToolSpec
+from strop.runtime.messages import Message, Prompt, ToolCall, ToolSpec
 from strop.runtime.usage import Usage
 
 from_json = msgspec.json.decode
@@ -19,6 +18,7 @@ from_json = msgspec.json.decode
 class Wire(ABC):
     """One API's way of writing a request and a reply."""
 
+    path: ClassVar[str]
     turns_key: ClassVar[str] = "messages"
     """Where in the body the conversation goes."""
     stream_fields: ClassVar[Json] = {"stream": True}
@@ -36,8 +36,9 @@ class Wire(ABC):
         self.provider = provider
         self.model = model
 
-    @abstractmethod
-    def path(self, stream: bool) -> str: ...
+    def paths(self) -> tuple[str, str]:
+        """Where a plain request goes, and where a streamed one."""
+        return self.path, self.path
 
     @abstractmethod
     def body(self, prompt: Prompt) -> Json:
@@ -95,22 +96,8 @@ def cut_off(limit: str) -> str:
     return f"The reply was cut off by {limit}."
 
 
-def base64_of(attachment: Attachment) -> str:
-    return base64.b64encode(attachment.data).decode()
-
-
-def is_image(attachment: Attachment) -> bool:
-    return attachment.media_type.startswith("image/")
-
-
 def function(tool: ToolSpec) -> Json:
     return {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
-
-
-def answered(message: Message) -> ToolCall:
-    """The call that a tool's turn answers."""
-    assert message.call is not None
-    return message.call
 
 
 def arguments_of(call: ToolCall) -> Json:

@@ -5,19 +5,17 @@ from typing import Any, ClassVar
 
 import msgspec
 
-from strop.models.protocol import Finish, OnText, Reply
+from strop.models.protocol import OnText, Reply
 from strop.models.wire import schemas
 from strop.models.wire.base import (
     CONTEXT_WINDOW,
     FILTERED,
     ReportedError,
     Wire,
-    answered,
     arguments_text,
     cut_off,
     from_json,
     function,
-    is_image,
     nest,
     no_answer,
 )
@@ -63,6 +61,7 @@ _NO_DETAILS = _TokenDetails()
 
 
 class ChatCompletions(Wire):
+    path = "chat/completions"
     stream_fields: ClassVar = {"stream": True, "stream_options": {"include_usage": True}}
 
     def __init__(self, provider: str, model: str) -> None:
@@ -73,9 +72,6 @@ class ChatCompletions(Wire):
             "azure": schemas.AZURE,
             "openrouter": schemas.ANTHROPIC,  # the narrowest of those that it routes to
         }.get(provider, schemas.COMPATIBLE)
-
-    def path(self, stream: bool) -> str:
-        return "chat/completions"
 
     def body(self, prompt: Prompt) -> Json:
         body = {"model": self.model, **prompt.settings, "messages": self.turns(prompt.messages)}
@@ -116,22 +112,21 @@ class ChatCompletions(Wire):
         reason, said = choice.finish_reason, choice.message
         if choice.error or reason == "error":
             raise ReportedError(choice.error or "generation failed part of the way through")
+        message, usage = _message(said or {}), self._usage(completion.usage)
 
-        finish: Finish = "stop"
-        detail = ""
         if reason == "content_filter":
-            finish, detail = "refused", FILTERED
-        elif said and said.get("refusal"):
-            finish, detail = "refused", str(said["refusal"])
-        elif reason in ("length", "max_tokens", "MAX_TOKENS"):  # a gateway may pass on the last two
-            finish = "truncated"
-        elif reason == "model_length":
-            finish, detail = "truncated", cut_off(CONTEXT_WINDOW)
-        elif said is None:
+            return Reply(message, usage, "refused", FILTERED)
+        if said and said.get("refusal"):
+            return Reply(message, usage, "refused", str(said["refusal"]))
+        if reason in ("length", "max_tokens", "MAX_TOKENS"):  # a gateway may pass on the last two
+            return Reply(message, usage, "truncated")
+        if reason == "model_length":
+            return Reply(message, usage, "truncated", cut_off(CONTEXT_WINDOW))
+        if said is None:
             raise no_answer("its choice has no message")
-        elif reason in ("abort", "insufficient_system_resource"):
+        if reason in ("abort", "insufficient_system_resource"):
             raise no_answer(f"the server gave up ({reason})")
-        return Reply(_message(said or {}), self._usage(completion.usage), finish, detail)
+        return Reply(message, usage)
 
     def _usage(self, used: _TokenCounts | None) -> Usage:
         if used is None:
@@ -197,13 +192,13 @@ def _turn(message: Message) -> Json:
             {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}}
             for c in message.tool_calls
         ]
-    elif message.role == "tool":
-        turn["tool_call_id"] = answered(message).id
+    elif message.call:
+        turn["tool_call_id"] = message.call.id
     return turn
 
 
 def _attachment(file: Attachment) -> Json:
-    if is_image(file):
+    if file.is_image:
         return {"type": "image_url", "image_url": {"url": file.data_url}}
     return {"type": "file", "file": {"filename": "document.pdf", "file_data": file.data_url}}
 

@@ -4,15 +4,13 @@ import re
 from collections.abc import AsyncIterator, Iterable
 from typing import ClassVar
 
-from strop.models.protocol import Finish, OnText, Reply
+from strop.models.protocol import OnText, Reply
 from strop.models.wire import schemas
 from strop.models.wire.base import (
     BLANK,
     Wire,
-    answered,
     arguments_of,
     arguments_text,
-    base64_of,
     count,
     listed,
     nest,
@@ -31,13 +29,13 @@ _OWN_ID = "strop_"  # starts the id of a call that came with none
 
 
 class Gemini(Wire):
-    turns_key: ClassVar = "contents"
+    turns_key = "contents"
     stream_fields: ClassVar = {}
     dialect = schemas.GEMINI
 
-    def path(self, stream: bool) -> str:
-        method = "streamGenerateContent?alt=sse" if stream else "generateContent"
-        return f"{resource(self.model)}:{method}"
+    def paths(self) -> tuple[str, str]:
+        model = resource(self.model)
+        return f"{model}:generateContent", f"{model}:streamGenerateContent?alt=sse"
 
     def body(self, prompt: Prompt) -> Json:
         system, demos = split_system(prompt.messages)
@@ -96,18 +94,17 @@ class Gemini(Wire):
             ToolCall(c.get("id") or f"{_OWN_ID}{n}", c["name"], arguments_text(c.get("args")))
             for n, c in enumerate(called)
         )
-
-        finish: Finish = "stop"
-        detail = ""
-        if reason in ("MAX_TOKENS", "CONTINUATION"):
-            finish = "truncated"
-        elif _FILTERS.search(reason):
-            finish, detail = "refused", f"A content filter stopped the reply ({reason})."
-        elif not parts or reason.startswith(("MALFORMED", "MISSING", "OTHER")):
-            raise no_answer(f"it stopped with {reason}")
         text = "".join(map(_spoken, parts))
         message = Message("assistant", text, tool_calls=calls, raw=parts if calls else None)
-        return Reply(message, usage, finish, detail)
+
+        if reason in ("MAX_TOKENS", "CONTINUATION"):
+            return Reply(message, usage, "truncated")
+        if _FILTERS.search(reason):
+            detail = f"A content filter stopped the reply ({reason})."
+            return Reply(message, usage, "refused", detail)
+        if not parts or reason.startswith(("MALFORMED", "MISSING", "OTHER")):
+            raise no_answer(f"it stopped with {reason}")
+        return Reply(message, usage)
 
     async def gather(self, events: AsyncIterator[bytes], on_text: OnText) -> Json | None:
         answer: Json = {}
@@ -141,11 +138,11 @@ def camel(name: str) -> str:
 def _parts(message: Message) -> list[Json]:
     if message.raw is not None:
         return list(message.raw)
-    if message.role == "tool":
+    if message.call:
         response = {"error" if message.is_error else "output": message.content}
-        return [{"functionResponse": {**_named(answered(message)), "response": response}}]
+        return [{"functionResponse": {**_named(message.call), "response": response}}]
     parts: list[Json] = [
-        {"inlineData": {"mimeType": file.media_type, "data": base64_of(file)}}
+        {"inlineData": {"mimeType": file.media_type, "data": file.base64}}
         for file in message.attachments
     ]
     if message.content:

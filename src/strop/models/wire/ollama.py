@@ -3,17 +3,14 @@
 from collections.abc import AsyncIterator, Iterable, Mapping
 from typing import Any, ClassVar
 
-from strop.models.protocol import OnText, Reply
+from strop.models.protocol import Finish, OnText, Reply
 from strop.models.wire import schemas
 from strop.models.wire.base import (
     Wire,
-    answered,
     arguments_of,
     arguments_text,
-    base64_of,
     count,
     function,
-    is_image,
     listed,
     no_answer,
     read_object,
@@ -25,13 +22,11 @@ from strop.runtime.usage import Usage
 
 
 class Ollama(Wire):
+    path = "api/chat"
     plain_fields: ClassVar = {"stream": False}
     server_sent_events = False
     dialect = schemas.GRAMMAR
     schema_with_tools = False
-
-    def path(self, stream: bool) -> str:
-        return "api/chat"
 
     def body(self, prompt: Prompt) -> Json:
         options = dict(prompt.settings)
@@ -71,13 +66,11 @@ class Ollama(Wire):
             )
             for number, call in enumerate(said.get("tool_calls") or ())
         )
-        return Reply(
-            Message(
-                "assistant", said["content"] or "", tool_calls=calls, raw=said if calls else None
-            ),
-            Usage(1, count(answer, "prompt_eval_count"), count(answer, "eval_count")),
-            "truncated" if answer.get("done_reason") == "length" else "stop",
-        )
+        text = said["content"] or ""
+        message = Message("assistant", text, tool_calls=calls, raw=said if calls else None)
+        usage = Usage(1, count(answer, "prompt_eval_count"), count(answer, "eval_count"))
+        finish: Finish = "truncated" if answer.get("done_reason") == "length" else "stop"
+        return Reply(message, usage, finish)
 
     async def gather(self, events: AsyncIterator[bytes], on_text: OnText) -> Json | None:
         text, thinking = [], []
@@ -109,14 +102,14 @@ def _turn(message: Message) -> Json:
         return dict(message.raw)
     turn: Json = {"role": message.role, "content": message.content}
     if message.attachments:
-        if not all(map(is_image, message.attachments)):
+        if not all(file.is_image for file in message.attachments):
             raise AccessError("Ollama takes images but no PDFs. Pass the document's text instead.")
-        turn["images"] = [base64_of(image) for image in message.attachments]
+        turn["images"] = [image.base64 for image in message.attachments]
     elif message.tool_calls:
         turn["tool_calls"] = [
             {"id": call.id, "function": {"name": call.name, "arguments": arguments_of(call)}}
             for call in message.tool_calls
         ]
-    elif message.role == "tool":
-        turn |= {"tool_name": answered(message).name, "tool_call_id": answered(message).id}
+    elif message.call:
+        turn |= {"tool_name": message.call.name, "tool_call_id": message.call.id}
     return turn

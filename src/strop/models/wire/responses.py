@@ -1,21 +1,18 @@
 """OpenAI's Responses API."""
 
 from collections.abc import AsyncIterator, Iterable
-from typing import ClassVar
 
-from strop.models.protocol import Finish, OnText, Reply
+from strop.models.protocol import OnText, Reply
 from strop.models.wire import schemas
 from strop.models.wire.base import (
     FILTERED,
     ReportedError,
     Wire,
-    answered,
     arguments_text,
     count,
     cut_off,
     from_json,
     function,
-    is_image,
     nest,
     no_answer,
 )
@@ -25,15 +22,13 @@ from strop.runtime.usage import Usage
 
 
 class Responses(Wire):
-    turns_key: ClassVar = "input"
+    path = "responses"
+    turns_key = "input"
 
     def __init__(self, provider: str, model: str) -> None:
         super().__init__(provider, model)
         self.dialect = schemas.OPENAI if provider == "openai" else schemas.AZURE
         self.schema_with_tools = provider in ("openai", "azure")
-
-    def path(self, stream: bool) -> str:
-        return "responses"
 
     def body(self, prompt: Prompt) -> Json:
         body: Json = {"model": self.model, "store": False, **prompt.settings}
@@ -71,21 +66,20 @@ class Responses(Wire):
             for item in output
             if item["type"] == "function_call"
         )
+        message = Message("assistant", text, tool_calls=calls, raw=output if calls else None)
+        usage = _usage(response.get("usage") or {})
 
-        finish: Finish = "stop"
-        detail = ""
         reason = (response.get("incomplete_details") or {}).get("reason")
         if refusal or reason == "content_filter":
-            finish, detail = "refused", refusal or FILTERED
-        elif status == "incomplete":
-            finish = "truncated"
+            return Reply(message, usage, "refused", refusal or FILTERED)
+        if status == "incomplete":
             detail = "" if reason in (None, "max_output_tokens") else cut_off(reason)
-        elif status not in (None, "completed"):
+            return Reply(message, usage, "truncated", detail)
+        if status not in (None, "completed"):
             raise no_answer(f"its status is {status!r}")
-        elif not (spoken or calls):
+        if not (spoken or calls):
             raise no_answer("its output has no message")
-        message = Message("assistant", text, tool_calls=calls, raw=output if calls else None)
-        return Reply(message, _usage(response.get("usage") or {}), finish, detail)
+        return Reply(message, usage)
 
     async def gather(self, events: AsyncIterator[bytes], on_text: OnText) -> Json | None:
         items: list[Json] = []
@@ -110,9 +104,8 @@ class Responses(Wire):
 def _items(message: Message) -> list[Json]:
     if message.raw is not None:
         return list(message.raw)
-    if message.role == "tool":
-        call_id = answered(message).id
-        return [{"type": "function_call_output", "call_id": call_id, "output": message.content}]
+    if call := message.call:
+        return [{"type": "function_call_output", "call_id": call.id, "output": message.content}]
     if message.attachments:
         text = {"type": "input_text", "text": message.content}
         return [{"role": message.role, "content": [*map(_attachment, message.attachments), text]}]
@@ -131,7 +124,7 @@ def _items(message: Message) -> list[Json]:
 
 
 def _attachment(file: Attachment) -> Json:
-    if is_image(file):
+    if file.is_image:
         return {"type": "input_image", "image_url": file.data_url, "detail": "auto"}
     return {"type": "input_file", "filename": "document.pdf", "file_data": file.data_url}
 
