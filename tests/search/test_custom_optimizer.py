@@ -30,6 +30,14 @@ def test_an_optimizer_that_returns_a_program_is_told_to_return_a_trial():
         tune(sorter, Confused())
 
 
+def test_an_optimize_that_is_not_async_is_refused_where_it_is_written():
+    with pytest.raises(strop.ConfigError, match="Plain.optimize must be `async def`"):
+
+        class Plain(strop.Optimizer):
+            def optimize(self, search, start):
+                return start
+
+
 def test_a_verdict_that_depends_on_rows_the_provider_failed_is_not_given():
     def answer(request):
         held_out = int(request.text.split()[-1]) >= 500

@@ -1,5 +1,6 @@
 """What an optimizer is: settings, a plan, and one coroutine that searches."""
 
+import inspect
 import random
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -32,6 +33,13 @@ class Optimizer(ABC):
     """
 
     seed: int = 0
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if not inspect.iscoroutinefunction(inspect.unwrap(cls.optimize)):
+            raise ConfigError(
+                f"{cls.__name__}.optimize must be `async def`, as it awaits the search's methods."
+            )
 
     @property
     def needs(self) -> Needs:
