@@ -116,3 +116,14 @@ def test_a_metric_that_misuses_a_name_of_the_contract_is_refused(name, value):
     assert strop.evaluate(STEP, rows, Exact()).mean_score == 1
     with pytest.raises(strop.MetricError, match=f"Mine.{name} is not what strop expects"):
         strop.evaluate(STEP, rows, type("Mine", (Exact,), {name: value})())
+
+
+def test_a_metric_class_may_return_what_a_function_may():
+    class Bare(Exact):
+        async def score(self, prediction, row, trace):
+            return prediction.a == row.target
+
+    rows = [{"q": "?", "target": "x"}, {"q": "!", "target": "y"}]
+    for metric in (Bare(), strop.metric_threshold(Bare())):
+        assert strop.evaluate(STEP, rows, metric).scores == [1, 0]
+        assert metric({"a": "x"}, rows[0]).passed

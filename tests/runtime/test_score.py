@@ -1,3 +1,4 @@
+import dataclasses
 import operator
 
 import numpy as np
@@ -44,3 +45,10 @@ def test_a_custom_metric_that_passes_ends_the_search(search):
     with strop.using(strop.scripted("x")) as llm:
         search(strop.module("q -> a"), 5, reward)(q="x")
     assert len(llm.requests) == 1
+
+
+def test_a_replaced_score_stays_a_pass_only_while_its_value_stays():
+    reworded = dataclasses.replace(Score(True, "Yes."), feedback="Right.")
+    assert (reworded.value, reworded.feedback, reworded.passed) == (1, "Right.", True)
+    assert not dataclasses.replace(reworded, value=0).passed
+    assert not dataclasses.replace(Score(1), feedback="The worst of five.").passed

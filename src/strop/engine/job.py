@@ -13,6 +13,7 @@ from strop.programs.module import Module
 from strop.runtime.calls.scope import SCOPE, Scope
 from strop.runtime.calls.trace import Branch, Recorder, Trace, usage_of
 from strop.runtime.errors import ConfigError, Failure, TimedOutError
+from strop.runtime.score import Score
 from strop.scoring.metric import Metric
 from strop.signatures.field import Field
 from strop.signatures.record import (
@@ -154,7 +155,7 @@ async def _mark(
     first = len(recorder.events)
     try:
         work = metric.score(prediction, row, trace)
-        score = await (_within(timeout, work, recorder) if timeout else work)
+        score = Score.of(await (_within(timeout, work, recorder) if timeout else work))
         mark = Mark(score.value, score.feedback)
     except BaseException as error:
         problem = _failure(error, recorder, first).in_metric()

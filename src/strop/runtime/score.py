@@ -35,11 +35,14 @@ class Score:
     passed: bool
     """Whether it was given as `True` or `"C"`. The number 1 may be the worst of its scale."""
 
-    def __init__(self, value: SupportsFloat | Grade, feedback: str | None = None) -> None:
-        number, passed = _read(value)
+    def __init__(
+        self, value: SupportsFloat | Grade, feedback: str | None = None, *, passed: bool = False
+    ) -> None:
+        number, is_pass = _read(value)
         _set(self, "value", number)
         _set(self, "feedback", None if feedback is None else str(feedback))
-        _set(self, "passed", passed)
+        # `dataclasses.replace` hands on `passed`, which must not outlast a change of the value.
+        _set(self, "passed", is_pass or (passed and number == 1))
 
     @classmethod
     def of(cls, result: Any) -> "Score":

@@ -176,7 +176,7 @@ class _Relabelled(_Labelled):
     runs_user_code: bool
 
     async def score(self, prediction: Prediction | None, row: Row, trace: Trace | None) -> Score:
-        return self._convert(await self.inner.score(prediction, row, trace))
+        return self._convert(Score.of(await self.inner.score(prediction, row, trace)))
 
     def __call__(self, prediction: Any, expected: Any, program_trace: Trace | None = None) -> Score:
         return self._convert(self.inner(prediction, expected, program_trace))

@@ -64,7 +64,8 @@ class Metric(ABC):
     async def acall(
         self, prediction: Any, expected: Any, program_trace: Trace | None = None
     ) -> Score:
-        return await self.score(*arguments_for(self, prediction, expected, program_trace))
+        arguments = arguments_for(self, prediction, expected, program_trace)
+        return Score.of(await self.score(*arguments))
 
 
 def arguments_for(

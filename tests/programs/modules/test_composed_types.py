@@ -113,6 +113,31 @@ def test_a_pass_ends_the_search_and_satisfies_a_check(form):
         assert (result.answer, len(requests)) == ("b", 2)
 
 
+def loss(prediction, inputs):
+    return int(prediction.answer)
+
+
+loss.higher_is_better = False
+
+
+@pytest.mark.parametrize("search", [strop.best_of_n, strop.refine])
+@pytest.mark.parametrize("reward", [loss, strop.metric_custom(loss)])
+@pytest.mark.parametrize(("threshold", "best"), [(..., "1"), (None, "1"), (3, "3"), (0, "1")])
+def test_where_lower_is_better_the_lowest_reward_wins(search, reward, threshold, best):
+    assert ask(search(qa, 4, reward, threshold), ["5", "3", "1", "4"])[0].answer == best
+
+
+def test_where_lower_is_better_true_is_no_pass():
+    rude = strop.metric_custom(lambda p, e: p.answer == "rude", higher_is_better=False)
+    result, _, requests = ask(strop.refine(qa, 2, rude), ["rude", "kind"])
+    assert result.answer == "kind"
+    assert "That scored 1. Lower is better." in requests[1].text
+    with pytest.raises(strop.ConfigError, match="metric_threshold"):
+        strop.with_assertions(qa, rude)
+    checked = strop.with_assertions(qa, strop.metric_threshold(rude, 0))
+    assert ask(checked, ["rude", "kind"])[0].answer == "kind"
+
+
 def test_a_reward_may_name_the_inputs_first():
     program = strop.best_of_n(qa, 3, lambda inputs, given: given.answer == inputs.question)
     assert ask(program, ["a", "q", "b"])[0].answer == "q"

@@ -20,6 +20,7 @@ from strop.runtime.encoding import digest, salvage
 from strop.runtime.errors import CallError, ConfigError, DataError, Failure, InputError, MetricError
 from strop.runtime.fingerprint import fingerprint, name_of
 from strop.runtime.messages import Message
+from strop.runtime.score import Score
 from strop.runtime.system.extras import needs_extra
 from strop.scoring.custom import MetricLike, to_metric
 from strop.scoring.metric import Metric
@@ -110,7 +111,7 @@ def as_inspect_scorer(metric: MetricLike, *, output: str = "answer") -> theirs.S
             trace = answer.trace if ours.sees_trace else None
             try:
                 with scoped(recorder=Recorder(), branch=Branch(), **_model_scope(None, GRADER)):
-                    got = await ours.score(prediction, row, trace)
+                    got = Score.of(await ours.score(prediction, row, trace))
             except Exception as error:
                 if getattr(error, "stops_run", False):
                     raise

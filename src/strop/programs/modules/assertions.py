@@ -29,6 +29,12 @@ class Asserted(Retrying[Out]):
         check_module(self.module, "The first argument of with_assertions")
         check_count("max_retries", self.max_retries, least=0)
         vars(self).update(hard=_by_message(self.hard), soft=_by_message(self.soft))
+        for message, check in (*_by_message(self.hard).items(), *_by_message(self.soft).items()):
+            if not getattr(check, "higher_is_better", True):
+                raise ConfigError(
+                    f"The check {message!r:.60} is a metric where lower is better. "
+                    "Say what passes with strop.metric_threshold(metric, limit)."
+                )
         if not any(self._checks):
             raise ConfigError("with_assertions needs a check: hard={'It must ...': function}.")
 

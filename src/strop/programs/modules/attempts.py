@@ -27,6 +27,7 @@ from strop.runtime.score import FORMS, Score
 from strop.signatures.field import answer_of
 from strop.signatures.record import Prediction, Record
 from strop.signatures.signature import Signature, as_prediction
+from strop.stats.scale import Scale
 
 T = TypeVar("T")
 
@@ -101,6 +102,10 @@ class Retrying(Module[Out]):
     def interface(self) -> Signature[Any]:
         return self.module.interface
 
+    @property
+    def _scale(self) -> Scale:
+        return Scale()
+
     def __render__(self, inputs: dict[str, Any]) -> Rendered:
         """The first attempt's request."""
         return self.module.__render__(inputs)
@@ -128,7 +133,7 @@ class Retrying(Module[Out]):
         return attempts
 
     def best(self, attempts: list[Attempt[T]]) -> Attempt[T]:
-        winner = max(usable(attempts), key=lambda each: each.reward.value)
+        winner = max(usable(attempts), key=lambda each: self._scale.sign * each.reward.value)
         discard(each for each in attempts if each is not winner)
         return winner
 
@@ -151,18 +156,23 @@ class Refine(Retrying[Out]):
     def _reward(self) -> Callable[[Prediction, Record], Awaitable[Any]]:
         return caller(self.reward_fn, "reward_fn=", "prediction", "inputs")
 
+    @property
+    def _scale(self) -> Scale:
+        return Scale(bool(getattr(self.reward_fn, "higher_is_better", True)))
+
     async def rate(self, prediction: Prediction, inputs: Record) -> Score:
         given = await self._reward(prediction, inputs)
         try:
             reward = Score.of(given)
         except MetricError:  # the program is at fault, not the run's metric
             raise StropError(f"A reward must be {FORMS}, not {given!r:.80}.") from None
-        return Score(reward, reward.feedback or f"That scored {reward.value:g}.")
+        direction = "" if self._scale.higher_is_better else " Lower is better."
+        return Score(reward, reward.feedback or f"That scored {reward.value:g}.{direction}")
 
     def suffices(self, reward: Score) -> bool:
         if isinstance(self.threshold, EllipsisType):
-            return reward.passed
-        return self.threshold is not None and reward >= self.threshold
+            return reward.passed and self._scale.higher_is_better
+        return self.threshold is not None and self._scale.gain(self.threshold, reward.value) >= 0
 
     async def __run__(self, inputs: dict[str, Any]) -> Out:
         return self.best(await self.up_to(self.n, inputs)).result
@@ -185,11 +195,12 @@ def best_of_n(
     reward_fn: Callable[..., Any] | None = None,
     threshold: float | EllipsisType | None = ...,
 ) -> Module[T]:
-    """Call a module up to `n` times, and give the answer with the highest reward.
+    """Call a module up to `n` times, and give the answer with the best reward.
 
     `reward_fn(prediction, inputs)` returns a bool, a number, a grade or a `Score`. The first
     answer to reach `threshold` ends the search, or by default one that gets `True` or `"C"`,
-    also in a `Score`. With `threshold=None` all `n` are drawn, side by side.
+    also in a `Score`. With `threshold=None` all `n` are drawn, side by side. If
+    `reward_fn.higher_is_better` is false, the lowest reward is the best.
 
     >>> best_of_n(headline, 5, lambda prediction: len(prediction.title) <= 60)
     """
