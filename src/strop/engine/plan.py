@@ -7,6 +7,7 @@ from typing import Any
 from strop.data.dataset import Dataset
 from strop.log.records import DataInfo, MetricInfo, ModelInfo, OutputInfo, Start
 from strop.log.writer import now
+from strop.models.client import checked_profile
 from strop.models.defaults import NO_MODEL, ambient_model, as_model
 from strop.models.protocol import Model
 from strop.programs.arguments import check_module
@@ -138,7 +139,7 @@ class Plan:
 async def prepare(models: Iterable[Model], meter: Meter | None) -> None:
     """Load the models, so that a missing key or price shows before any of them is paid."""
     for model in models:
-        await model.profile()
+        checked_profile(model, await model.profile())
         if meter:
             meter.check_priced(model.name, model.cost(Usage(1, 1, 1)) is not None)
 

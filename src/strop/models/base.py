@@ -24,6 +24,8 @@ class ConfiguredModel(Generic[T]):
     timeout: float | None
     max_retries: int | None
     maker: ClassVar[str] = "chat"
+    identity_covers_settings: ClassVar[bool] = True
+    """And the name, so the cache adds neither to its key."""
 
     def __post_init__(self) -> None:
         if self.timeout is not None:

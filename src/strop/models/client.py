@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from strop.models.cache import Cache, cache_key
 from strop.models.defaults import NO_MODEL, ambient_model
-from strop.models.protocol import Model, Reply, Request
+from strop.models.protocol import Model, ModelProfile, Reply, Request
 from strop.models.retry import Sender
 from strop.runtime.budget import Meter
 from strop.runtime.calls.scope import current
@@ -19,7 +19,7 @@ from strop.runtime.concurrency.semaphore import Semaphore
 from strop.runtime.encoding import digest
 from strop.runtime.errors import ConfigError, RefusedError, TruncatedError
 from strop.runtime.messages import Message, Prompt
-from strop.runtime.usage import NO_USAGE
+from strop.runtime.usage import NO_USAGE, Usage
 
 Watcher = Callable[[str | None], None]
 """Gets a reply's text as it arrives, and `None` whenever an attempt begins."""
@@ -66,9 +66,9 @@ class Client(Sender):
         self, model: Model, request: Request, recorder: Recorder, watcher: Watcher | None = None
     ) -> tuple[Reply, bool]:
         """A reply, and whether it was replayed from the cache."""
-        profile = await model.profile()
+        profile = checked_profile(model, await model.profile())
         cache = self.cache if profile.identity else None
-        key = cache_key(profile.identity or "", request.draw) if cache else b""
+        key = cache_key(_identity(model, profile), request.draw) if cache else b""
         while key in self._in_flight:
             # Candidates that share a step make the same draw. Sent twice, it would get two
             # replies, of which a rerun would find only one.
@@ -86,6 +86,7 @@ class Client(Sender):
             usage, attempt = NO_USAGE, partial(_attempt, model, request, watcher)
             try:
                 reply, seconds = await self.send(model.name, profile, attempt, recorder)
+                reply = _accounted(model, _checked_reply(model, reply))
                 if reply.latency_ms is None:
                     reply = replace(reply, latency_ms=round(seconds * 1000, 3))
                 usage = reply.usage
@@ -100,14 +101,46 @@ class Client(Sender):
         return reply, False
 
     async def _replay(self, model: Model, reply: Reply, recorder: Recorder) -> Reply:
-        if reply.usage.cost is None and (cost := model.cost(reply.usage)) is not None:
-            reply = replace(reply, usage=replace(reply.usage, cost=cost))  # it has a price now
+        reply = _accounted(model, reply)  # it may have a price now
         if self.meter and self.meter.count_replays:
             with recorder.queueing():
                 await self.meter.reserve(model.name)
             self.meter.settle(model.name, reply.usage)
         await asyncio.sleep(0)  # as a request would: others get a turn, and so does Ctrl-C
         return reply
+
+
+def checked_profile(model: Model, profile: object) -> ModelProfile:
+    if isinstance(profile, ModelProfile):
+        return profile
+    raise ConfigError(
+        f"{model.name}: profile() must return a strop.ModelProfile, not {type(profile).__name__}."
+    )
+
+
+def _checked_reply(model: Model, reply: object) -> Reply:
+    match reply:
+        case Reply(message=Message(), usage=Usage()):
+            return reply
+    raise ConfigError(
+        f"{model.name}: complete() must return strop.Reply(strop.Message('assistant', text), "
+        f"strop.Usage(...)), not {reply!r:.80}."
+    )
+
+
+def _identity(model: Model, profile: ModelProfile) -> str:
+    """All of a model that goes into the cache's key."""
+    if getattr(type(model), "identity_covers_settings", False):
+        return profile.identity or ""
+    return digest([profile.identity, model.name, model.settings])
+
+
+def _accounted(model: Model, reply: Reply) -> Reply:
+    """The reply as a budget must see it: a call, with its cost if that can be known."""
+    usage = reply.usage if reply.usage.calls else replace(reply.usage, calls=1)
+    if usage.cost is None and (cost := model.cost(usage)) is not None:
+        usage = replace(usage, cost=cost)
+    return reply if usage is reply.usage else replace(reply, usage=usage)
 
 
 def _attempt(model: Model, request: Request, watcher: Watcher | None) -> Awaitable[Reply]:

@@ -1,8 +1,9 @@
 """Which model a call uses: a predictor's own, else the run's, else `using`, else `configure`."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
+from inspect import iscoroutinefunction, unwrap
 from pathlib import Path
 from types import EllipsisType
 
@@ -49,9 +50,27 @@ def as_model(llm: Model | str) -> Model:
         from strop.models.providers.chat import chat
 
         return chat(llm)
-    if not isinstance(llm, Model):
-        raise ConfigError(f"llm= takes a model from strop.chat(...), not a {type(llm).__name__}.")
+    kind = type(llm).__name__
+    if not hasattr(llm, "complete"):
+        raise ConfigError(f"llm= takes a model from strop.chat(...), not a {kind}.")
+    members = {
+        "name, a str": isinstance(getattr(llm, "name", None), str),
+        "settings, a dict": isinstance(getattr(llm, "settings", None), Mapping),
+        "async def profile(self)": _has_async(llm, "profile"),
+        "async def complete(self, request, on_text=None)": _has_async(llm, "complete"),
+        "def cost(self, usage)": hasattr(llm, "cost") and not _has_async(llm, "cost"),
+    }
+    if lacking := [member for member, found in members.items() if not found]:
+        raise ConfigError(f"To be a model, {kind} needs: {'; '.join(lacking)}.")
     return llm
+
+
+def _has_async(llm: Model, name: str) -> bool:
+    """Whether it has such a method, other than the empty one that `Model` hands down."""
+    method = getattr(llm, name, None)
+    if method is None or getattr(method, "__func__", None) is getattr(Model, name):
+        return False
+    return iscoroutinefunction(unwrap(method, stop=iscoroutinefunction))
 
 
 def ambient_model() -> Model | None:

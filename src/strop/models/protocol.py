@@ -38,7 +38,7 @@ class Request(msgspec.Struct, frozen=True):
 
 
 class Reply(msgspec.Struct, frozen=True, omit_defaults=True):
-    """A completed reply, good or not. `usage.calls` is 1.
+    """A completed reply, good or not. It counts as a call even if `usage` leaves that out.
 
     `detail` says which limit cut it off, or why it was refused. A model leaves `latency_ms` out
     unless it knows better than the clock around its call.
@@ -55,7 +55,8 @@ class ModelProfile(msgspec.Struct, frozen=True, kw_only=True):
     """What the cache, the limiter and the retry policy need to know of a model."""
 
     identity: str | None
-    """A digest of endpoint, model, revision and settings. `None` means it is never cached."""
+    """What its replies depend on, such as an endpoint or a revision. The cache adds the model's
+    name and settings. `None` means it is never cached."""
     queue: str
     """Models with the same queue share one adaptive limit: an endpoint and a model's name."""
     first_limit: int = 16
@@ -83,11 +84,14 @@ class Model(Protocol):
         """Get ready for use. It is awaited before every call, so it remembers its answer."""
 
     async def complete(self, request: Request, on_text: OnText | None = None) -> Reply:
-        """Answer, with the cost filled in. Given `on_text`, pass it the text as it arrives.
+        """Answer. Given `on_text`, pass it the text as it arrives.
 
         Raises `ProviderError`, `AccessError`, `ContextOverflowError` or, where a filter rejects
         the prompt itself, `RefusedError`.
         """
 
     def cost(self, usage: Usage) -> float | None:
-        """What one call with this usage costs, or `None` if the price is unknown."""
+        """What one call with this usage costs, or `None` if that is unknown.
+
+        It prices every reply that comes with no cost.
+        """

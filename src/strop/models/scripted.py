@@ -62,12 +62,10 @@ class Scripted:
         return reply
 
     def cost(self, usage: Usage) -> float | None:
-        if self._price is None:
+        if self._price is None or usage.input_tokens is None or usage.output_tokens is None:
             return None
         per_input, per_output = self._price
-        return (
-            (usage.input_tokens or 0) * per_input + (usage.output_tokens or 0) * per_output
-        ) / 1e6
+        return (usage.input_tokens * per_input + usage.output_tokens * per_output) / 1e6
 
     def _next(self) -> Any:
         for said in self._replies:

@@ -69,3 +69,16 @@ def test_chat_and_embeddings_refuse_the_same_options(make, provider, options):
 def test_a_key_under_another_name_is_not_taken_for_a_setting():
     with pytest.raises(ConfigError, match="api_key"):
         strop.embedder("openai/m", token=KEY)
+
+
+@pytest.mark.parametrize("make", [strop.chat, strop.embedder])
+def test_headers_that_are_no_dict_are_refused_and_not_shown(make):
+    with pytest.raises(ConfigError, match=r"^headers must be a dict, not a str\.$"):
+        make("openai/m", headers=f"Authorization: Bearer {KEY}")
+
+
+@pytest.mark.parametrize("price", [(1, 2), -1, "1"])
+def test_a_bad_price_is_told_the_form_that_an_embedder_takes(price):
+    with pytest.raises(ConfigError, match="one number") as raised:
+        strop.embedder("openai/m", price=price)
+    assert str(raised.value).endswith(f"not {price!r}.")

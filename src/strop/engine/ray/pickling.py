@@ -103,7 +103,10 @@ class _ModelProxy:
             "not by a run or a thread that it starts. Use strop.parallel, or the local backend."
         )
 
-    profile = complete = cost = refuse
+    async def complete(self, *_: object) -> NoReturn:
+        self.refuse()
+
+    profile, cost = complete, refuse
 
 
 class _EmbedderProxy(Embedder):

@@ -17,6 +17,8 @@ _NO_PROMPT = Prompt((), None)
 class EmbeddingModel:
     """An embedder as a `Model`: each turn is a text, and the reply is their vectors as JSON."""
 
+    identity_covers_settings = True
+
     def __init__(self, embedder: Embedder) -> None:
         self.embedder, self.name, self.settings = embedder, embedder.name, embedder.settings
 

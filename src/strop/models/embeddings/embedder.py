@@ -58,6 +58,8 @@ def embedder(
         raise ConfigError(f"A local embedding model takes no settings, not {', '.join(settings)}.")
     check_setting_names(settings)
     access = access_to(provider, base_url, api_key, headers, proxy, ca_bundle, api_version)
+    if price is not None and not (isinstance(price, int | float) and 0 <= price < math.inf):
+        raise ConfigError(f"price must be one number of dollars per million tokens, not {price!r}.")
     rates = None if price is None else given_price((price, 0))
     return Embedder(name, settings, rates, timeout, max_retries, access)
 

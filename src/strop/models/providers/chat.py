@@ -93,6 +93,8 @@ def access_to(
         if any((base_url, api_key, headers, proxy, ca_bundle, api_version)):
             raise ConfigError("A local model runs in this process, and takes no address or key.")
         return None
+    if not isinstance(headers, Mapping | None):
+        raise ConfigError(f"headers must be a dict, not a {type(headers).__name__}.")
     for what, value in [("base_url", base_url), ("api_key", api_key), *(headers or {}).items()]:
         if not isinstance(value, str | None):
             raise ConfigError(f"{what} must be a str, not a {type(value).__name__}.")
