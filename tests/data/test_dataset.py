@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from strop import DataError, Signature, read_data, signature
 from strop.data.dataset import Dataset
 from strop.signatures.field import Field
-from strop.signatures.record import input_names
+from strop.signatures.record import input_columns
 
 PNG = b"\x89PNG\r\n\x1a\n"
 UNDECLARED = Signature({"text": Field("text", Any)}, {})
@@ -60,7 +60,7 @@ def test_an_example_has_its_position_id_inputs_and_whole_row():
     assert (data.name, len(data), data.has_ids) == ("data.csv", 3, False)
     assert (third.index, third.id, third.inputs) == (2, 3, {"text": "a", "n": 1})
     assert first.row == {"text": "a", "n": 1, "target": "007", "Other": "007"}
-    assert input_names(first.row) == ("text", "n")
+    assert tuple(input_columns(first.row)) == ("text", "n")
     digest = "d1ee7f16049f449264332de60746ec64"  # logs store it, so it must not change
     assert (first.key, third.key) == (f"{digest}#1", f"{digest}#2")
     assert not second.key.startswith(digest)
@@ -274,7 +274,7 @@ def test_labels_are_converted_at_scoring_time_when_no_outputs_are_declared():
     first, second = data
     assert first.row == {"text": "007", "target": "4"}
     converted = data.expected(first, {"n": Field("n", int)})
-    assert (converted.target, input_names(converted)) == (4, ("text",))
+    assert (converted.target, tuple(input_columns(converted))) == (4, ("text",))
     assert data.expected(first, {"n": Field("n", str)}) is data.expected(first, {}) is first.row
     with pytest.raises(DataError, match="data.csv, row 3: target is '1,234'"):
         data.expected(second, {"x": Field("x", float)})

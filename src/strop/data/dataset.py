@@ -90,6 +90,7 @@ class Dataset:
             for name, field in signature.inputs.items()
             if name in self.columns
         ]
+        self._given = {c.column: c.field if c.names_files else None for c in self._inputs}
         self._targets = self._ask(targets) if targets else {}
         self._labels = self._label_converters(signature.outputs)
         self._late_labels: deque[tuple[Mapping[str, Field], list[Converter]]] = deque(maxlen=16)
@@ -106,13 +107,12 @@ class Dataset:
         return len(self._table)
 
     def __iter__(self) -> Iterator[Example]:
-        names = tuple(converter.column for converter in self._inputs)
         for index, (source_row, key) in enumerate(
             zip(self._table.source_rows(), self._keys, strict=True)
         ):
             row_id, inputs, row = self._convert(source_row)
             row_id = index + 1 if row_id is None else row_id
-            yield Example(index, row_id, key, inputs, row_with_inputs(row, names))
+            yield Example(index, row_id, key, inputs, row_with_inputs(row, self._given))
 
     def expected(self, example: Example, fields: Mapping[str, Field]) -> Row:
         """The example's row, with its labels as the types of a prediction's `fields`.
@@ -132,7 +132,7 @@ class Dataset:
                 raise self._error(source_row, f"{converter.column} {error}") from None
         if not changed:
             return example.row
-        return row_with_inputs(row | changed, tuple(given.column for given in self._inputs))
+        return row_with_inputs(row | changed, self._given)
 
     def _late_converters(self, fields: Mapping[str, Field]) -> list[Converter]:
         for known, converters in self._late_labels:

@@ -20,7 +20,7 @@ from strop.signatures.record import (
     Prediction,
     Row,
     fields_of,
-    input_names,
+    input_columns,
     model_of,
     row_with_inputs,
     typed_prediction,
@@ -148,7 +148,7 @@ async def _mark(
     if prediction is None and trace is None:
         return Mark()
     if metric.runs_user_code:
-        row = row_with_inputs(unshared(vars(row)), input_names(row))
+        row = row_with_inputs(unshared(vars(row)), input_columns(row))
         if prediction is not None:
             values = unshared(vars(prediction))
             prediction = typed_prediction(values, fields_of(prediction), model_of(prediction))

@@ -9,6 +9,9 @@ from strop.runtime.errors import suggest
 if TYPE_CHECKING:
     from strop.signatures.field import Field
 
+InputColumns = Mapping[str, "Field | None"]
+"""The columns that a program is given, each with its field if the cell stands for files."""
+
 _set = object.__setattr__
 
 
@@ -84,10 +87,10 @@ class Row(Record):
     """A row of data, as a metric gets it."""
 
     __slots__ = ("_inputs",)
-    _inputs: tuple[str, ...] | None
+    _inputs: InputColumns | None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return row_with_inputs, (self.__dict__, input_names(self))
+        return row_with_inputs, (self.__dict__, input_columns(self))
 
 
 def typed_prediction(
@@ -126,7 +129,7 @@ def model_of(prediction: object) -> Any:
     return getattr(prediction, "_model", None)
 
 
-def row_with_inputs(values: dict[str, Any], inputs: tuple[str, ...] | None) -> Row:
+def row_with_inputs(values: dict[str, Any], inputs: InputColumns | None) -> Row:
     """A row that takes over `values`, and remembers which of them the program was given."""
     row = Row.__new__(Row)
     _set(row, "__dict__", values)
@@ -134,6 +137,6 @@ def row_with_inputs(values: dict[str, Any], inputs: tuple[str, ...] | None) -> R
     return row
 
 
-def input_names(row: object) -> tuple[str, ...] | None:
+def input_columns(row: object) -> InputColumns | None:
     """The columns that the program was given, or `None` for a row that is not from a run."""
     return getattr(row, "_inputs", None)

@@ -66,6 +66,26 @@ def test_images_and_earlier_turns_reach_the_judge():
     assert "user: Hello\nassistant: Hi there" in turn.content
 
 
+@pytest.mark.parametrize(
+    ("kind", "cell", "count"),
+    [
+        ("image", "dot.png", 1),
+        ("image", PNG, 1),
+        ("list[image]", ["dot.png", PNG], 2),
+        ("image | None", None, 0),
+        ("str", "dot.png", 0),
+    ],
+)
+def test_the_judge_gets_the_files_that_the_program_got(kind, cell, count, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "dot.png").write_bytes(PNG)
+    llm = says("correct")
+    program = strop.module(f"photo: {kind} -> answer", llm=strop.scripted("a dot"))
+    rows = [{"photo": cell, "target": "a dot"}]
+    strop.evaluate(program, rows, strop.model_graded_qa(scorer_chat=llm), log=False)
+    assert [file.data for file in llm.requests[0].messages[-1].attachments] == [PNG] * count
+
+
 def test_a_list_of_targets_means_any_unless_the_answer_is_a_list():
     row = {"target": ["Mumbai", "Bombay"]}
     assert "Any one of these:\n- Mumbai\n- Bombay" in shown({"a": "Mumbai"}, row).content

@@ -220,7 +220,9 @@ def _expected(metric: Metric, answer: _Answer, state: TaskState, target: theirs.
             pass
     labels = dict.fromkeys([metric.field or TARGET, TARGET], label) if label != "" else {}
     cells = {"id": state.sample_id, **labels, **state.metadata, **answer.inputs}
-    return row_with_inputs(cells | ({TARGET: label} if labels else {}), tuple(answer.inputs))
+    return row_with_inputs(
+        cells | ({TARGET: label} if labels else {}), dict.fromkeys(answer.inputs)
+    )
 
 
 def _row_means(scores: list[theirs.SampleScore], higher_is_better: bool) -> list[float]:

@@ -18,7 +18,7 @@ from strop.runtime.system.extras import needs_extra
 from strop.scoring.columns import choose_column, label_column, need_output, of_the_row
 from strop.scoring.metric import Metric
 from strop.signatures.field import TARGET, answer_names
-from strop.signatures.record import Prediction, Row, input_names
+from strop.signatures.record import Prediction, Row, input_columns
 from strop.signatures.signature import Signature
 
 with needs_extra("inspect", "The bridge to Inspect"):
@@ -63,9 +63,9 @@ class InspectScorer(Metric):
             column = choose_column(names[0] if len(names) == 1 else None, row, self.field)
         except DataError as error:
             raise of_the_row(error) from None
-        inputs = input_names(row)
+        inputs = input_columns(row)
         if inputs is None:
-            inputs = tuple(name for name in row if name not in (column, TARGET, "id"))
+            inputs = {name: None for name in row if name not in (column, TARGET, "id")}
         question = as_json.question({name: row[name] for name in inputs})
         output = ModelOutput.from_content("strop/program", answer)
         choices = vars(row).get("choices")

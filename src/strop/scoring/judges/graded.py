@@ -18,7 +18,7 @@ from strop.scoring.metric import Metric
 from strop.scoring.rules.rule import alternatives
 from strop.scoring.values import COLLECTIONS, simple
 from strop.signatures.field import TARGET, Field, answer_names
-from strop.signatures.record import Prediction, Row, input_names
+from strop.signatures.record import Prediction, Row, input_columns
 from strop.signatures.signature import Signature
 
 _QA = (
@@ -118,10 +118,7 @@ class _Judge(Metric):
             labels = self._labels(answers, row)
         except DataError as error:
             raise of_the_row(error) from None
-        names = input_names(row)
-        if names is None:
-            names = tuple(name for name in row if name not in (*labels, TARGET, "id"))
-        task, attachments = _task({name: row[name] for name in names if name in row})
+        task, attachments = _task(row, labels)
         is_list = len(answers) == 1 and type(simple(prediction[answers[0]])) in COLLECTIONS
         parts = {
             "task": task,
@@ -172,11 +169,20 @@ class _Judge(Metric):
         }
 
 
-def _task(inputs: Mapping[str, Any]) -> tuple[str, tuple[Attachment, ...]]:
+def _task(row: Row, labels: Collection[str]) -> tuple[str, tuple[Attachment, ...]]:
     """The inputs as the solver had them, with any earlier conversation as a transcript."""
+    columns = input_columns(row)
+    if columns is None:
+        columns = {name: None for name in row if name not in (*labels, TARGET, "id")}
+    inputs = {
+        name: files.validate(row[name]) if files else row[name]
+        for name, files in columns.items()
+        if name in row and row[name] is not None
+    }
     *earlier, asked = row_turns(inputs, template=None)
     lines = [f"{turn.role}: {turn.content}" for turn in earlier]
-    return "\n".join([*lines, asked.content]), asked.attachments
+    attachments = tuple(file for turn in (asked, *earlier) for file in turn.attachments)
+    return "\n".join([*lines, asked.content]), attachments
 
 
 def _criterion(cells: Mapping[str, Any], is_list: bool) -> str:
