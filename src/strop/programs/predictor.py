@@ -19,6 +19,7 @@ from strop.programs.rendering import (
     demo_turns,
     repair_turn,
     row_turns,
+    system_text,
     system_turn,
 )
 from strop.runtime.calls.scope import current
@@ -76,7 +77,7 @@ class Predictor(WithSignature[Out]):
 
     def __render__(self, inputs: dict[str, Any]) -> Rendered:
         inputs = self.signature.check_inputs(inputs)
-        prompt = (run_sync(self._for_inputs(inputs)) if self.neighbours else self).prompt
+        prompt = (run_sync(self._for_inputs(inputs)) if self._varies else self).prompt
         return Rendered([*prompt.messages, *self._turns(inputs)], prompt.schema)
 
     def neighbours_among(self, rows: Demos, k: int, vectorizer: Vectorizer) -> Neighbours:
@@ -84,14 +85,23 @@ class Predictor(WithSignature[Out]):
         demos = tuple(_demo(self.signature, row, n) for n, row in enumerate(rows, 1))
         return Neighbours(demos, tuple(self.signature.inputs), k, vectorizer)
 
+    @cached_property
+    def _varies(self) -> bool:
+        """Whether its prompt may depend on the inputs, which text alone never makes it do."""
+        kinds = (field.core for field in self.signature.inputs.values())
+        return bool(self.neighbours) or any(kind is not str for kind in kinds)
+
     async def _for_inputs(self, inputs: Mapping[str, Any]) -> Self:
-        """This predictor, with the demos that it shows for these inputs."""
+        """This predictor, with the demos and instructions that it shows for these inputs."""
+        if not ((system := system_text(inputs)) or self.neighbours):
+            return self
+        instructions = "\n\n".join(filter(None, [self.instructions, *system]))
         near = await self.neighbours.nearest(inputs) if self.neighbours else []
         demos = [*self.demos, *(demo for demo in near if demo not in self.demos)]
-        return dataclasses.replace(self, demos=demos, neighbours=None)
+        return dataclasses.replace(self, instructions=instructions, demos=demos, neighbours=None)
 
     async def __run__(self, inputs: dict[str, Any]) -> Out:
-        shown = await self._for_inputs(inputs) if self.neighbours else self
+        shown = await self._for_inputs(inputs) if self._varies else self
         return await shown._respond(inputs)
 
     async def _respond(self, inputs: dict[str, Any]) -> Out:

@@ -1,11 +1,13 @@
 """The words sent to a model. Whatever is the same for every row comes first."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from strop.runtime.encoding import to_text
+from msgspec.structs import replace
+
+from strop.runtime.encoding import digest, to_text
 from strop.runtime.errors import ConfigError, suggest
 from strop.runtime.messages import Attachment, Message
 from strop.signatures.field import Field
@@ -14,6 +16,7 @@ from strop.signatures.record import Record
 from strop.signatures.signature import Signature
 
 _SLOT = re.compile(r"\{\{|\}\}|\{(\w+)\}")
+_NO_RESULT = Message("tool", "(no result)", is_error=True)
 
 
 @dataclass(frozen=True)
@@ -44,15 +47,15 @@ def demo_turns(
 ) -> list[Message]:
     """Each demo as an exchange that has already happened."""
     turns = []
-    for demo in demos:
+    for number, demo in enumerate(demos, 1):
         inputs = {name: demo[name] for name in signature.inputs if name in demo}
         outputs = {name: demo[name] for name in signature.outputs if name in demo}
-        turns += [*row_turns(inputs, template), Message("assistant", to_text(outputs))]
+        turns += [*row_turns(inputs, template, demo=number), Message("assistant", to_text(outputs))]
     return turns
 
 
 def row_turns(
-    inputs: Mapping[str, Any], template: str | None, feedback: str = ""
+    inputs: Mapping[str, Any], template: str | None, feedback: str = "", demo: int = 0
 ) -> tuple[Message, ...]:
     """Any earlier conversation among the inputs, and then a user's turn with the others."""
     history: tuple[Message, ...] = ()
@@ -76,7 +79,35 @@ def row_turns(
         parts.append(f"{name}: {text}" if text.isprintable() else fenced(name, text))
     if feedback:
         parts.append(f"An earlier attempt fell short.\n{fenced('feedback', feedback)}")
+    if history:
+        history = tuple(_sendable(history, demo))
+        if not parts and history and history[-1].role != "assistant":  # it waits for a reply
+            return history
     return (*history, Message("user", "\n".join(parts) or "(no inputs)", tuple(files)))
+
+
+def system_text(inputs: Mapping[str, Any]) -> list[str]:
+    """The system turns among the inputs. Not every API takes one after the conversation begins."""
+    histories = (value for value in inputs.values() if isinstance(value, History))
+    return [turn.content for history in histories for turn in history if turn.role == "system"]
+
+
+def _sendable(history: tuple[Message, ...], demo: int) -> Iterator[Message]:
+    """The turns as every API takes them: each call has its own id, and its result right after."""
+    results = {id(turn.call): turn for turn in history if turn.call}
+    spoken = (turn for turn in history if turn.role in ("user", "assistant"))
+    for number, turn in enumerate(spoken):
+        # Nine letters and digits are the one form of id that no provider refuses.
+        calls = tuple(
+            replace(call, id=digest([demo, number, n])[:9])
+            for n, call in enumerate(turn.tool_calls)
+        )
+        yield replace(turn, tool_calls=calls, raw=None) if calls else turn
+        answers = [results.get(id(call), _NO_RESULT) for call in turn.tool_calls]
+        for call, answer in zip(calls, answers, strict=True):
+            yield replace(answer, call=call, attachments=())
+        if files := tuple(file for answer in answers for file in answer.attachments):
+            yield Message("user", "The tools returned these files.", files)
 
 
 def fenced(name: str, text: str) -> str:

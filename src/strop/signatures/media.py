@@ -11,6 +11,7 @@ from pydantic_core import core_schema
 
 from strop.runtime.errors import InputError
 from strop.runtime.messages import Attachment, Message
+from strop.runtime.transcripts import read_messages
 
 MAX_FILE_BYTES = 64 * 2**20
 
@@ -81,7 +82,8 @@ def _read(source: str) -> bytes:
 class History(tuple[Message, ...]):
     """Earlier turns of a conversation, sent as real turns before the row's other inputs.
 
-    In a signature's text: `history: history`.
+    It reads OpenAI's, Anthropic's and Gemini's messages, with their system turns, tool calls and
+    results. In a signature's text: `history: history`.
 
     >>> History([{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}])
     """
@@ -89,7 +91,7 @@ class History(tuple[Message, ...]):
     def __new__(cls, turns: Iterable[Message | Mapping[str, Any]] = ()) -> Self:
         if isinstance(turns, str | Mapping) or not isinstance(turns, Iterable):
             raise InputError("A history is a list of turns, each with a role and content.")
-        return super().__new__(cls, map(_turn, turns))
+        return super().__new__(cls, read_messages(turns))
 
     def add(self, user: str, assistant: str) -> Self:
         """This history with one more exchange."""
@@ -98,15 +100,3 @@ class History(tuple[Message, ...]):
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> core_schema.CoreSchema:
         return core_schema.no_info_plain_validator_function(cls)
-
-
-def _turn(turn: object) -> Message:
-    # A system turn is refused: a conversation is data, and must not be able to give instructions.
-    match turn:
-        case Message(role="user" | "assistant"):
-            return turn
-        case {"role": "user" | "assistant" as role, "content": str(content)}:
-            return Message(role, content)
-    raise InputError(
-        f"A turn needs the role 'user' or 'assistant' and text content, not {turn!r:.80}."
-    )

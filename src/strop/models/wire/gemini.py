@@ -26,6 +26,8 @@ _TOP_LEVEL = ("safetySettings", "cachedContent", "serviceTier", "toolConfig")
 _MODES = {"none": "NONE", "auto": "AUTO", "required": "ANY"}
 _FILTERS = re.compile("SAFETY|RECITATION|BLOCKLIST|PROHIBITED|SPII|LANGUAGE")
 _OWN_ID = "strop_"  # starts the id of a call that came with none
+# Gemini refuses a turn whose first call it has not signed, unless the signature is this one.
+_UNSIGNED = {"thoughtSignature": "skip_thought_signature_validator"}
 
 
 class Gemini(Wire):
@@ -147,7 +149,9 @@ def _parts(message: Message) -> list[Json]:
     ]
     if message.content:
         parts.append({"text": message.content})
-    parts += [{"functionCall": {**_named(c), "args": arguments_of(c)}} for c in message.tool_calls]
+    for number, call in enumerate(message.tool_calls):
+        called = {"functionCall": {**_named(call), "args": arguments_of(call)}}
+        parts.append(called if number else called | _UNSIGNED)
     return parts or [{"text": BLANK}]
 
 
