@@ -1,7 +1,6 @@
 """The module that asks a model: typed inputs in, a validated reply out."""
 
 import dataclasses
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, Self, TypedDict, TypeVar, Unpack
@@ -29,12 +28,11 @@ from strop.runtime.errors import ConfigError, InvalidOutputError, suggest
 from strop.runtime.messages import Message, Prompt
 from strop.signatures.field import REASONING, TARGET, answer_names
 from strop.signatures.record import Record
+from strop.signatures.reply import read_reply
 from strop.signatures.signature import Outputs, Signature, as_signature
 
 F = TypeVar("F", bound=Callable[..., Any])
 Demos = Iterable[Mapping[str, Any]]
-
-_FENCE = re.compile(r"^```[a-zA-Z]*+[ \t]*+\r?\n(?=\s*+\{)", re.MULTILINE)
 
 
 class Predictor(WithSignature[Out]):
@@ -111,17 +109,11 @@ class Predictor(WithSignature[Out]):
         """Get the outputs, with one request for a repair if the reply is invalid."""
         reply = await call_model(self.llm, prompt, turns)
         try:
-            return self._read(reply.content)
+            return read_reply(self.signature, reply.content, turns)
         except InvalidOutputError as error:
             said = Message("assistant", reply.content or "(nothing)")
             reply = await call_model(self.llm, prompt, (*turns, said, repair_turn(str(error))))
-        return self._read(reply.content)
-
-    def _read(self, reply: str) -> Out:
-        """The outputs in a reply, which may follow a `<think>` block or sit in a code fence."""
-        if not (reply.startswith("{") and reply.endswith("}")):
-            reply = _unwrap(reply.strip())
-        return self.signature.parse_outputs(reply)
+        return read_reply(self.signature, reply.content, turns)
 
     def __extra_state__(self) -> dict[str, Any]:
         state: dict[str, Any] = {
@@ -221,17 +213,3 @@ def _demo(signature: Signature[Any], given: Mapping[str, Any], number: int) -> R
                 f"Demo {number} has no {name!r} (found: {', '.join(found)}).{suggest(name, found)}"
             )
     return Record(values)
-
-
-def _unwrap(reply: str) -> str:
-    if not reply.startswith(("{", "```")):
-        _, closed, after = reply.partition("</think>")
-        if closed:
-            reply = after
-        elif reply.startswith("<think>"):  # it never stopped thinking, so nothing is an answer
-            return reply
-    fence = _FENCE.search(reply)
-    start = reply.find("{", fence.end() if fence else 0)
-    stop = reply.rfind("\n```") if fence else -1
-    end = reply.rfind("}", 0, stop if stop > start else len(reply))
-    return reply[start : end + 1] if 0 <= start < end else reply

@@ -17,6 +17,7 @@ from strop.runtime.calls.tracing import gather, this_call
 from strop.runtime.checks import check_count
 from strop.runtime.errors import InvalidOutputError
 from strop.runtime.messages import Message, Prompt, ToolSpec
+from strop.signatures.reply import read_reply
 from strop.signatures.signature import Outputs, Signature, as_signature
 
 _METHOD = "Use the tools to find out what you need. Then give your final answer as follows."
@@ -69,11 +70,12 @@ class Agent(Predictor[Out]):
     async def _conclude(self, turns: tuple[Message, ...], reply: Message) -> Out:
         """The outputs in a last reply. One in prose is asked for again, under the schema."""
         try:
-            return self._read(reply.content)
+            return read_reply(self.signature, reply.content, turns)
         except InvalidOutputError as error:
             said = reply if reply.content else Message("assistant", "(nothing)")
             turns = (*turns, said, repair_turn(str(error)))
-        return self._read((await call_model(self.llm, self._closing, turns)).content)
+        reply = await call_model(self.llm, self._closing, turns)
+        return read_reply(self.signature, reply.content, turns)
 
     def __repr__(self) -> str:
         return f"<react {self.signature}, with {', '.join(cast(Toolbox, self.tools))}>"
