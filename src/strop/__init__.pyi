@@ -41,6 +41,8 @@ from .optimizers.random_search import (
     BootstrapFewShotWithRandomSearch as BootstrapFewShotWithRandomSearch,
 )
 from .optimizers.simba import SIMBA as SIMBA
+from .programs.frozen import frozen as frozen
+from .programs.frozen import tunable as tunable
 from .programs.function import module_fn as module_fn
 from .programs.module import Module as Module
 from .programs.modules.assertions import with_assertions as with_assertions

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from strop.models.protocol import Model
+from strop.programs.frozen import tunable
 from strop.programs.module import Module
 from strop.programs.predictor import module
 from strop.programs.rendering import fenced
@@ -58,18 +59,18 @@ class COPRO(Optimizer):
 
     def plan(self, program: Module, splits: Splits) -> SearchPlan:
         check_tunable(self, program)
-        rounds = self.depth * len(program.predictors())
+        rounds = self.depth * len(tunable(program))
         steps = rounds * (self.breadth - 1 + race_steps(self.breadth, len(splits.val)))
         return SearchPlan(f"write and race {self.breadth - 1} instructions, {rounds} times", steps)
 
     async def optimize(self, search: Search, start: Trial) -> Trial:
         search.best = start
-        tried: dict[str, dict[str, Trial]] = {path: {} for path in start.program.predictors()}
+        tried: dict[str, dict[str, Trial]] = {path: {} for path in tunable(start.program)}
         for depth in range(1, self.depth + 1):
             for path, attempts in tried.items():
                 best = search.best
                 note = f"round {depth}: new instructions{f' for {path}' * bool(path)}"
-                candidates = {best.program.predictors()[path].instructions: best}
+                candidates = {tunable(best.program)[path].instructions: best}
                 for text in await self._write(search, best.program, path, attempts):
                     program = with_instructions(best.program, path, text)
                     candidates[text] = search.add(program, best, note=note)
@@ -80,7 +81,7 @@ class COPRO(Optimizer):
     async def _write(
         self, search: Search, program: Module, path: str, attempts: dict[str, Trial]
     ) -> list[str]:
-        present = program.predictors()[path].instructions
+        present = tunable(program)[path].instructions
         shared = {
             "step": describe(program, path),
             "earlier_attempts": _history(search, attempts) or "(none)",

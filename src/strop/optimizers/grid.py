@@ -11,6 +11,7 @@ from strop.engine.plan import Metrics
 from strop.models.defaults import ambient_model, as_model
 from strop.models.protocol import Model
 from strop.models.providers.chat import checked_settings
+from strop.programs.frozen import tunable, unfrozen
 from strop.programs.module import Module
 from strop.programs.predictor import Predictor
 from strop.programs.tree import fields_of, join
@@ -161,7 +162,7 @@ def _changes(program: Module, key: str, value: Any) -> dict[str, Any]:
         where = where.rpartition(".")[0]
     parts = {
         path: part
-        for path, part in program.walk()
+        for path, part in unfrozen(program).items()
         if not where or f"{path}.".startswith(f"{where}.")
     }
     fields = {join(path, name): value for path, part in parts.items() if name in fields_of(part)}
@@ -182,11 +183,11 @@ def _misspelt(name: str) -> bool:
 
 def _unknown(program: Module, key: str) -> ConfigError:
     known = set()
-    for path, part in program.walk():
+    for path, part in unfrozen(program).items():
         names = [*fields_of(part), *(_SETTINGS if isinstance(part, Predictor) else ())]
         known |= {join(prefix, name) for prefix in ("", path) for name in names}
     hint = suggest(key.replace("settings.", ""), sorted(known))
-    paths = ", ".join(map(repr, filter(None, program.predictors())))
+    paths = ", ".join(map(repr, filter(None, tunable(program))))
     return ConfigError(
         f"The grid's key {key!r} is nothing that this program has.{hint} "
         "A key is instructions, template, demos, llm, a module's field or a setting such as "

@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 from strop.models.embeddings.as_model import EmbeddingModel
 from strop.models.embeddings.embedder import Embedder, embedder
 from strop.models.protocol import Model
+from strop.programs.frozen import tunable
 from strop.programs.module import Module
 from strop.programs.neighbours import Neighbours, Vectorizer
 from strop.programs.predictor import Predictor
@@ -61,7 +62,7 @@ class KNNFewShot(Optimizer):
 
     async def optimize(self, search: Search, start: Trial) -> Trial:
         pools = {}
-        for path, predictor in start.program.predictors().items():
+        for path, predictor in tunable(start.program).items():
             distinct = {row.identity: search.labels.demo(path, row) for row in search.train}
             if demos := [demo for demo in distinct.values() if demo]:
                 pool = predictor.neighbours_among(demos, self.k, cast(Vectorizer, self.vectorizer))

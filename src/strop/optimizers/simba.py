@@ -8,6 +8,7 @@ from typing import Any
 
 from strop.log.records import TracedSample
 from strop.models.protocol import Model
+from strop.programs.frozen import tunable
 from strop.programs.module import Module
 from strop.programs.predictor import Predictor, module
 from strop.programs.rendering import fenced
@@ -112,7 +113,7 @@ class SIMBA(Optimizer):
             else:
                 reflecting.append((parent, contrast))
 
-        paths = list(search.original.program.predictors())
+        paths = list(tunable(search.original.program))
         inputs = [
             _adviser_inputs(search, parent.program, contrast) for parent, contrast in reflecting
         ]
@@ -120,7 +121,7 @@ class SIMBA(Optimizer):
         for (parent, contrast), answer in zip(reflecting, answers, strict=True):
             for rule in usable([answer.rule] if answer else [], ""):
                 path = paths[getattr(answer, "step_number", 1) - 1]
-                present = parent.program.predictors()[path].instructions
+                present = tunable(parent.program)[path].instructions
                 if rule not in present:
                     program = with_instructions(parent.program, path, f"{present}\n{rule}".strip())
                     note = f"a rule{f' for {path}' * bool(path)}"
@@ -131,7 +132,7 @@ class SIMBA(Optimizer):
         changed = {}
         for path, calls in demos.items():
             demo = search.rng.choice(calls)
-            kept = [dict(old) for old in program.predictors()[path].demos]
+            kept = [dict(old) for old in tunable(program)[path].demos]
             if demo not in kept:
                 if len(kept) >= self.max_demos:
                     del kept[search.rng.randrange(len(kept))]
@@ -199,7 +200,7 @@ def _adviser(steps: int) -> Predictor[Any]:
 
 
 def _adviser_inputs(search: Search, program: Module, contrast: Contrast) -> dict[str, str]:
-    row, predictors = contrast.row, program.predictors()
+    row, predictors = contrast.row, tunable(program)
     steps = (
         f"{n}. {describe_step(path, each)}\n{fenced('instructions', each.instructions)}"
         for n, (path, each) in enumerate(predictors.items(), 1)

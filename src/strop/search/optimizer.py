@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 from strop.models.protocol import Model
+from strop.programs.frozen import tunable
 from strop.programs.module import Module
 from strop.runtime.errors import ConfigError
 from strop.search.search import Search
@@ -83,7 +84,9 @@ async def run_stage(search: Search, optimizer: Optimizer, start: Trial, share: f
 
 
 def check_tunable(optimizer: Optimizer, program: Module) -> None:
-    if not program.predictors():
+    if not tunable(program):
+        if program.predictors():
+            raise ConfigError(f"{type(optimizer).__name__} has nothing to tune: all is frozen.")
         raise ConfigError(
             f"{type(optimizer).__name__} tunes predictors, and {program.__label__} holds none. "
             "A function holds no predictor: declare each as a field of a strop.Module."

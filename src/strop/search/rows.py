@@ -8,6 +8,7 @@ from typing import Any
 from strop.data.dataset import Dataset, Example
 from strop.data.strata import spread
 from strop.engine.plan import Plan
+from strop.programs.frozen import tunable
 from strop.programs.predictor import Predictor
 from strop.runtime.encoding import to_text
 from strop.runtime.errors import DataError
@@ -41,7 +42,7 @@ class Labels:
     def columns(self) -> dict[str, dict[str, str]]:
         """For the path of each predictor whose fields the rows can fill, each output's column."""
         found = {}
-        for path, predictor in self._predictors.items():
+        for path, predictor in tunable(self.plan.program).items():
             inputs, outputs = predictor.signature.inputs, predictor.signature.outputs
             sources = {name: column for name in outputs if (column := self._column_for(name))}
             given = all(n in self.dataset.columns or not f.required for n, f in inputs.items())
@@ -79,7 +80,8 @@ class Labels:
         """Raise unless some of the rows make a demo for some predictor."""
         if any(self.demo(path, row) for path in self.columns for row in rows):
             return
-        needs = (f"{path or 'the program'}: {p.signature}" for path, p in self._predictors.items())
+        predictors = tunable(self.plan.program)
+        needs = (f"{path or 'the program'}: {p.signature}" for path, p in predictors.items())
         raise DataError(
             f"The rows of {self.dataset.name} (columns: {', '.join(self.dataset.columns)}) fill "
             f"the fields of no predictor ({'; '.join(needs) or 'there is none'}). A demo needs "

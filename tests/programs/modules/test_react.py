@@ -215,3 +215,25 @@ def takes_a_thread(thread: threading.Thread): ...
 def test_a_bad_tool_is_an_error_when_the_agent_is_built(tools, message):
     with pytest.raises(strop.ConfigError, match=message):
         strop.react(QA, tools=tools)
+
+
+LOOKUP = {"type": "object", "properties": {"id": {"type": "integer"}}, "required": ["id"]}
+
+
+@pytest.mark.parametrize(
+    "described",
+    [
+        {"type": "function", "function": {"name": "order", "parameters": LOOKUP}},
+        {"name": "order", "input_schema": LOOKUP},
+        LOOKUP,
+    ],
+)
+def test_a_tool_may_be_a_json_schema_and_a_function(described):
+    def order(id, account="ours"):
+        return f"{account} {id}"
+
+    calls = [call("order", id=7), call("order", "2", id=7, account="theirs")]
+    _, _, requests = run([(described, order)], [calls, "done"])
+    assert [(t.name, t.parameters) for t in requests[0].prompt.tools] == [("order", LOOKUP)]
+    allowed, refused = requests[1].messages[-2:]
+    assert allowed.content == "ours 7" and refused.is_error and "account" in refused.content

@@ -14,6 +14,7 @@ from dataclasses import KW_ONLY, dataclass
 from strop.models.protocol import Model
 from strop.optimizers.gepa.crossover import combine, without_deletions
 from strop.optimizers.gepa.failures import FailureFinder
+from strop.programs.frozen import tunable
 from strop.programs.module import Module
 from strop.programs.tree import join
 from strop.runtime.checks import check_count, check_share
@@ -114,7 +115,7 @@ class _Evolution:
         self.failures = FailureFinder(search, search.train[:_MOST_ROWS])
         self.copy_detector = CopyDetector(self.failures.rows)
         self.fronts = [RowFront(objective) for objective in search.objectives]
-        self.paths = list(start.program.predictors())
+        self.paths = list(tunable(start.program))
         self.turns = itertools.cycle(self.paths)
         self.fixed_rows: dict[Trial, list[SearchRow]] = {}
         """For each child that beat its parent, the rows on which it did."""
@@ -179,7 +180,7 @@ class _Evolution:
                 if any(event.path == path for event in sample.events)
             }
             if runs:
-                predictor = parent.program.predictors()[path]
+                predictor = tunable(parent.program)[path]
                 goal = f"\nThe aim now is {objective.name}." if len(search.objectives) > 1 else ""
                 inputs = {
                     "instructions": predictor.instructions or _NOTHING,
@@ -316,8 +317,8 @@ class _Evolution:
 
 
 def _texts(trial: Trial) -> dict[str, str]:
-    return {path: each.instructions for path, each in trial.program.predictors().items()}
+    return {path: each.instructions for path, each in tunable(trial.program).items()}
 
 
 def _instructions(trial: Trial, path: str) -> str:
-    return trial.program.predictors()[path].instructions
+    return tunable(trial.program)[path].instructions

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from strop.models.protocol import Model
 from strop.optimizers.mipro.parzen import Choice, covering, promising
+from strop.programs.frozen import tunable
 from strop.programs.module import Module
 from strop.programs.predictor import module
 from strop.programs.tree import join
@@ -77,7 +78,7 @@ class MIPROv2(Bootstrapping):
     def plan(self, program: Module, splits: Splits) -> SearchPlan:
         self.check(program)
         teaching = self.teacher_steps(splits)
-        proposals = self._new_options * len(program.predictors())
+        proposals = self._new_options * len(tunable(program))
         text = f"write {proposals} instructions, try {self._trials(program)} combinations of them"
         steps = teaching + 1 + proposals + sum(self._steps(program, len(splits.val)))
         return SearchPlan(f"{text} with demos, and race the best", steps)
@@ -113,7 +114,7 @@ class MIPROv2(Bootstrapping):
         sample = {"rows": "\n".join(map(excerpt, rows))}
         [summary] = await search.ask(_SUMMARIZER, [sample], self.prompt_model)
         space: Space = {}
-        for path, predictor in program.predictors().items():
+        for path, predictor in tunable(program).items():
             demos = [each[path] for each in demo_sets if path in each]
             shown = [each[:_CALLS_SHOWN] for each in demos] or [rows[:_CALLS_SHOWN]]
             inputs = [
@@ -137,7 +138,7 @@ class MIPROv2(Bootstrapping):
         return (self.num_candidates or _CANDIDATES[self.auto]) - 1
 
     def _trials(self, program: Module) -> int:
-        return self.num_trials or (self._new_options + 1) * (1 + len(program.predictors()))
+        return self.num_trials or (self._new_options + 1) * (1 + len(tunable(program)))
 
     def _steps(self, program: Module, rows: int) -> tuple[int, int]:
         """The runs that the trials take, and those of the last race."""

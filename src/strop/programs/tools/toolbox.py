@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from strop.programs.frozen import Frozen
 from strop.programs.function import Function
 from strop.programs.module import Module
 from strop.runtime.calls.tracing import span, this_call
@@ -20,6 +21,7 @@ from strop.signatures.field import Field, answer_names, answer_of
 from strop.signatures.signature import Signature, as_prediction, parameters_of
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")  # what every provider accepts
+_SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema", "parametersJsonSchema")
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,9 @@ class Tool:
         return await call_user(self.function, **checked)
 
 
-Tools = Mapping[str, Callable[..., Any]] | Iterable[Callable[..., Any]]
+Given = Callable[..., Any] | tuple[Mapping[str, Any], Callable[..., Any]]
+"""A function or a module, or a JSON description and the function that it describes."""
+Tools = Mapping[str, Given] | Iterable[Given]
 Toolbox = dict[str, Tool | Module]
 
 
@@ -46,8 +50,13 @@ def toolbox(tools: Tools) -> Toolbox:
     named = tools.items() if isinstance(tools, Mapping) else [(_name(t), t) for t in tools]
     box: Toolbox = {}
     for name, tool in named:
+        match tool:
+            case (Mapping() as described, function) if callable(function):
+                tool = _from_schema(name, described, function)
         if not callable(tool):
-            raise ConfigError(f"A tool is a function or a module, not {tool!r:.60}.")
+            raise ConfigError(
+                f"A tool is a function or a module, or a pair (schema, function), not {tool!r:.60}."
+            )
         if name in box or not _NAME.fullmatch(str(name)):
             problem = "Two tools are" if name in box else "A tool cannot be"
             raise ConfigError(
@@ -63,6 +72,8 @@ def toolbox(tools: Tools) -> Toolbox:
 def describe(name: str, tool: Tool | Module) -> ToolSpec:
     if isinstance(tool, Tool):
         return ToolSpec(name, tool.spec.description, tool.spec.parameters)
+    if isinstance(tool, Frozen):
+        return describe(name, tool.module)
     interface = tool.interface
     if isinstance(tool, Function):
         purpose = interface.instructions or _docstring(tool.function)
@@ -133,6 +144,21 @@ def _from_function(name: str, function: Callable[..., Any]) -> Tool:
     return Tool(spec, function, Signature(fields, {}))
 
 
+def _from_schema(name: str, given: Mapping[str, Any], function: Callable[..., Any]) -> Tool:
+    """`given` is a tool as OpenAI, Anthropic, Gemini or MCP lists it, or its parameters alone."""
+    given = given.get("function", given)
+    bare = given if "properties" in given else {"type": "object", "properties": {}}
+    schema = dict(next((given[key] for key in _SCHEMA_KEYS if given.get(key)), bare))
+    # Only what the schema offers is passed on: the function may take more than a model should set.
+    fields = {
+        key: Field(key, Any, required=key in schema.get("required", ()))
+        for key in schema.get("properties", ())
+    }
+    spec = ToolSpec(name, given.get("description") or _docstring(function), schema)
+    is_open = schema.get("additionalProperties")
+    return Tool(spec, function, None if is_open else Signature(fields, {}))
+
+
 def _parameters(name: str, fields: Mapping[str, Field]) -> dict[str, Any]:
     try:
         schema = Signature({}, fields).schema
@@ -149,6 +175,11 @@ def _parameters(name: str, fields: Mapping[str, Field]) -> dict[str, Any]:
 def _name(tool: Any) -> str:
     if isinstance(tool, Tool):
         return tool.spec.name
+    if isinstance(tool, Frozen):
+        return _name(tool.module)
+    match tool:
+        case (Mapping() as described, function):
+            return str(described.get("function", described).get("name") or _name(function))
     if not isinstance(tool, Module):
         return getattr(_original(tool), "__name__", type(tool).__name__)
     has_name = isinstance(tool, Function) or not tool.interface.outputs

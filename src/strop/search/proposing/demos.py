@@ -11,6 +11,7 @@ from strop.data.strata import spread
 from strop.log.records import TracedSample
 from strop.models.defaults import as_model
 from strop.models.protocol import Model
+from strop.programs.frozen import tunable
 from strop.programs.module import Module
 from strop.programs.tree import join
 from strop.runtime.errors import BudgetError, ConfigError, suggest
@@ -83,7 +84,7 @@ class DemoPool:
         if rng:
             runs = spread(runs, label=lambda run: search.labels.stratum(run.row), seed=seed)
         drawn, pick = {}, random.Random(seed).choice
-        for path in self.start.program.predictors():
+        for path in tunable(self.start.program):
             chosen = [run for run in runs if path in run.calls][:bootstrapped]
             demos = [pick(run.calls[path]) for run in chosen]
             demos += self._top_up(path, [run.row for run in chosen], seed)
@@ -127,7 +128,7 @@ class DemoPool:
             yield shown, [row for row in solving if row.identity not in alike]
 
     def _teaching(self, shown: list[SearchRow]) -> Trial:
-        search, students = self.search, self.start.program.predictors()
+        search, students = self.search, tunable(self.start.program)
         demos = {
             path: search.labels.demos(path, shown, len(shown), search.seed)
             for path, predictor in self.teacher.predictors().items()
@@ -162,7 +163,7 @@ def rows_to_try(rows: int, demos: int) -> int:
 
 def calls_in(sample: TracedSample, program: Module) -> DemoSet:
     """As demos, the calls of the program's predictors on which the sample's answer rests."""
-    predictors = program.predictors()
+    predictors = tunable(program)
     calls: DemoSet = {}
     for event in sample.events:
         useful = not (event.error or (event.notes or {}).get("discarded"))
@@ -184,7 +185,7 @@ def check_teacher(teacher: Teacher, program: Module) -> None:
     if not isinstance(teacher, Module):
         return
     theirs = teacher.predictors()
-    for path, student in program.predictors().items():
+    for path, student in tunable(program).items():
         where = f"at {path!r}" if path else "at its root"
         if path not in theirs:
             raise ConfigError(
@@ -203,4 +204,4 @@ def check_teacher(teacher: Teacher, program: Module) -> None:
 def _as_program(teacher: Teacher, student: Module) -> Module:
     if teacher is None or isinstance(teacher, Module):
         return teacher or student
-    return student.update({join(path, "llm"): as_model(teacher) for path in student.predictors()})
+    return student.update({join(path, "llm"): as_model(teacher) for path in tunable(student)})

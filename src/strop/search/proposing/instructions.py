@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from strop.models.protocol import Model
+from strop.programs.frozen import tunable
 from strop.programs.module import Module
 from strop.programs.predictor import Predictor
 from strop.programs.tree import join
@@ -69,7 +70,7 @@ def with_instructions(program: Module, path: str, instructions: str) -> Module:
 
 def describe(program: Module, path: str) -> str:
     """What the predictor at `path` takes and gives, and where it stands among the others."""
-    predictors = program.predictors()
+    predictors = tunable(program)
     lines = [describe_step(path, predictors[path])]
     if len(predictors) > 1:
         lines.append("All the steps of the program are:")
