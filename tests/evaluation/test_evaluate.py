@@ -428,7 +428,9 @@ def test_scoring_again_and_resuming_give_the_first_score(program):
 def test_an_answer_whose_types_are_lost_is_not_given_to_a_new_metric():
     first = strop.evaluate(DeclaresNothing(), rows(1), lambda p, e: 0)
     with pytest.raises(strop.ConfigError, match=r"\(Size\) cannot be rebuilt"):
-        strop.evaluate(DeclaresNothing(), rows(1), lambda p, e: p.size is Size.BIG, resume=first)
+        strop.evaluate(
+            DeclaresNothing(), rows(1), lambda p, e: p.size is Size.BIG, resume=first, replay=False
+        )
 
 
 def test_code_that_changes_its_arguments_changes_no_score_log_or_data():

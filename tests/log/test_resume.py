@@ -1,9 +1,13 @@
 """Going on from a log, whole or damaged."""
 
+import asyncio
+from functools import partial
+
 import pytest
 from stand_in import completion, echo, fault, serve
 
 import strop
+from strop.runtime.calls.tracing import gather
 
 ECHO = strop.module("q -> answer")
 MATCH = strop.detect_match()
@@ -127,40 +131,84 @@ def test_solving_again_leaves_a_logs_scores_alone():
     assert task.eval().scores == task.solve().scores == [1, 1]
 
 
-class Holds(strop.Module):
-    held: object
+@pytest.mark.parametrize("cache", [True, False])
+@pytest.mark.parametrize("edit", ["prompt", "result", "tool", "settings", "calls"])
+def test_resuming_refuses_any_edit_that_shows_in_a_replay(edit, cache):
+    now = {"prompt": "", "result": "", "tool": "a", "settings": 0, "calls": 2}
 
-    def forward(self, q):
-        return q
+    def use_tool(request):
+        return "y" if len(request.turns) > 1 else strop.ToolCall("1", "look", "{}")
 
+    agent = strop.react("q -> answer", {"look": lambda: now["tool"]}, llm=strop.scripted(use_tool))
 
-def closing_over(value):
-    return strop.module_fn("q -> a", lambda q: value and q)
+    def app(q):
+        asker = ECHO.update({"llm": server.llm(temperature=now["settings"])})
+        said = [asker(q=q + now["prompt"]) for _ in range(now["calls"])][-1]
+        return agent(q=q).answer + said.answer + now["result"]
 
-
-@pytest.mark.parametrize("make", [Holds, closing_over])
-@pytest.mark.parametrize(
-    ("before", "after"),
-    [
-        (("a",), ("b",)),
-        (ECHO, ECHO.update({"instructions": "New."})),
-        (strop.chat("ollama/small"), strop.chat("ollama/big")),
-        (strop.react("q -> a", {"f": lambda: 1}), strop.react("q -> a", {"f": lambda: 2})),
-    ],
-    ids=["value", "module", "model", "tool"],
-)
-def test_resuming_sees_a_change_in_what_a_program_holds(make, before, after):
-    first = strop.evaluate(make(before), rows(1), MATCH)
-    assert strop.evaluate(make(before), rows(1), MATCH, resume=first).status == "complete"
-    with pytest.raises(strop.ConfigError, match="the program changed"):
-        strop.evaluate(make(after), rows(1), MATCH, resume=first)
+    with serve() as server:
+        run = strop.module_fn("q -> answer", app), rows(2), MATCH
+        first = strop.evaluate(*run, cache=cache)
+        assert strop.evaluate(*run, cache=cache, resume=first).scores == first.scores == [0, 0]
+        before = first.log_path.read_bytes()
+        now[edit] = 1 if edit in ("settings", "calls") else "new"
+        with pytest.raises(strop.ConfigError, match="the program changed: row"):
+            strop.evaluate(*run, cache=cache, resume=first)
+    assert (first.log_path.read_bytes(), len(server.calls)) == (before, 4)
 
 
-def test_a_program_whose_functions_all_call_each_other_can_be_resumed():
-    names, code = [f"step{n}" for n in range(40)], {}
-    for name in names:
-        exec(f"def {name}(q): return q or ({', '.join(names)})", code)
-    program = strop.module_fn("q -> a", code["step0"])
-    assert strop.evaluate(
-        program, rows(1), MATCH, resume=strop.evaluate(program, rows(1), MATCH)
-    ).scores == [1]
+def test_without_a_replay_logged_rows_are_not_run_again():
+    sent = []
+    program = strop.module_fn("q -> a", lambda q: sent.append(q) or f"Call {len(sent)} said {q}")
+    first = strop.evaluate(program, rows(3), MATCH)
+    assert strop.evaluate(program, rows(3), MATCH, resume=first, replay=False).scores == [1] * 3
+    assert len(sent) == 3
+    with pytest.raises(strop.ConfigError, match="replay=False"):
+        strop.evaluate(program, rows(3), MATCH, resume=first)
+
+
+def test_a_replay_meets_the_failures_that_the_log_has():
+    cut_off = strop.Reply(strop.Message("assistant", "{"), strop.Usage(), "truncated")
+    llm = strop.scripted([strop.ContextOverflowError("Too long."), cut_off, "{]", "{]", "w3"])
+    for _ in range(2):
+        run = strop.evaluate(ECHO, rows(4), MATCH, llm=llm, concurrency=1, resume=True)
+        assert list(run.totals.causes) == ["context overflow", "truncated", "invalid output"]
+
+
+def test_branches_that_ask_the_same_thing_get_their_own_replies_back():
+    delays = [0, 0.05]
+
+    async def ask(n):
+        await asyncio.sleep(delays[n])
+        return (await ECHO.acall(q="same")).answer
+
+    async def both(q):
+        return " ".join(await gather(partial(ask, n) for n in range(2)))
+
+    run = strop.module_fn("q -> a", both), rows(1), MATCH
+    first = strop.evaluate(*run, llm=(llm := strop.scripted(["a", "b"])))
+    delays.reverse()
+    assert strop.evaluate(*run, llm=llm, resume=first).get_samples().result[0] == "a b"
+
+
+def test_a_resumption_that_is_cut_short_keeps_no_old_mark():
+    lenient = True
+
+    def metric(prediction, expected):
+        return lenient or ECHO(q="x").answer == "never"
+
+    run = strop.module_fn("q -> a", lambda q: q), rows(4), metric
+    first, lenient = strop.evaluate(*run, llm=(llm := strop.scripted("no"))), False
+    cut = strop.evaluate(*run, llm=llm, resume=first, budget=strop.Budget(max_calls=2))
+    assert (cut.status, cut.scores) == ("partial", [0, 0, None, None])
+    assert strop.read_log(first.log_path).scores == cut.scores
+
+
+def test_an_answer_that_json_cannot_hold_is_scored_by_todays_metric():
+    class Boxed(strop.Module):
+        def forward(self, q):
+            return {"a": object()}
+
+    first = strop.evaluate(Boxed(), rows(2), lambda p, e: 0)
+    again = strop.evaluate(Boxed(), rows(2), lambda p, e: type(p.a) is object, resume=first)
+    assert again.scores == [1, 1]

@@ -154,16 +154,9 @@ def within(tolerance):
     return lambda p, e: abs(p.answer - e.target) <= tolerance
 
 
-def asking(instructions):
-    judge = strop.module("answer -> good: bool", instructions=instructions)
-    return lambda p, e: judge(answer=p.answer).good
-
-
-def test_metrics_that_may_score_differently_have_different_identities():
+def test_metrics_that_are_declared_differently_have_different_identities():
     metrics = [
-        *(within(1), within(2), asking("Be strict."), asking("Be kind.")),
-        *(lambda p, e: p.a == 1, lambda p, e: p.a == 2, lambda p, e: p.b == 2),
-        *(right, functools.partial(right, bonus=1), functools.partial(right, bonus=2)),
+        *(right, within(1)),
         strop.metric_custom(right, higher_is_better=False),
         *(strop.metric_threshold(right, limit) for limit in (0.5, 0.6)),
         *(strop.detect_match(), strop.detect_match("any"), strop.detect_match(target="label")),

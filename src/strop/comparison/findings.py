@@ -128,8 +128,6 @@ class Findings:
         """What differs in the model, instructions, demos and settings."""
         old, new = self.a.log.start, self.b.log.start
         changes = diff_states(old.program, new.program)
-        if not changes and old.fingerprint != new.fingerprint:
-            changes = [Change("", "code or schema", old.fingerprint[:8], new.fingerprint[:8])]
         # The run's models include the predictors' own, whose changes would show twice.
         said = [(change.before, change.after) for change in changes if "model." in change.field]
         of_run = diff_fields(_setup(self.a), _setup(self.b))

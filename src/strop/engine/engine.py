@@ -4,7 +4,10 @@ import asyncio
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Self
 
+from msgspec.structs import replace
+
 from strop.engine.concurrency import Concurrency
+from strop.engine.doomed import FailureWatch
 from strop.engine.job import Job, perform
 from strop.engine.options import RunOptions
 from strop.engine.plan import Plan
@@ -35,10 +38,13 @@ class Engine:
     ...     await engine.run(jobs, lambda job, sample: ...)
     """
 
-    def __init__(self, plan: Plan, options: RunOptions, meter: Meter | None) -> None:
+    def __init__(
+        self, plan: Plan, options: RunOptions, meter: Meter | None, *, searching: bool = False
+    ) -> None:
         self.metrics = plan.metrics
         self.limits = Concurrency.of(options["concurrency"])
-        self.failed = 0
+        self.finished = self.failed = 0
+        self._watch = FailureWatch(plan.program, searching, on=self.limits.max_errors is None)
         self.abandoned = NO_USAGE
         """What was spent on rows that were stopped before they had an answer."""
         fixed, outer = self.limits.max_active, current()
@@ -102,13 +108,17 @@ class Engine:
     async def run_job(self, job: Job, emit: Emit) -> None:
         if not self._rows.try_enter():
             await self._rows.enter()
-        sample = job.blank()
+        sample, watch = job.blank(), self._watch
+        number = watch.begin() if watch.on else 0
         self._runs_user_code |= job.program.__runs_user_code__
         try:
             if self._cluster:
                 await self._cluster.perform(job, sample)
             else:
-                await perform(job, sample, self.metrics, self.scope, self.limits.row_timeout)
+                scope = self.scope
+                if job.replay:
+                    scope = replace(scope, client=job.client(self.client))
+                await perform(job, sample, self.metrics, scope, self.limits.row_timeout)
         except BaseException:
             if job.earlier is None or job.redo:
                 if sample.outputs is not None or sample.error:
@@ -121,6 +131,11 @@ class Engine:
         if self.client.meter:
             self.client.meter.note_row(usage_of([*sample.events, *sample.judge_events])[0])
         emit(job, sample)
+        self.finished += 1
+        if job.replay and job.redo:  # its failure is an old one
+            return
+        if watch.on:
+            watch.end(number, job, sample)
         if sample.failure:
             self.failed += 1
             if (most := self.limits.max_errors) is not None and self.failed > most:

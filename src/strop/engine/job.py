@@ -8,7 +8,8 @@ import msgspec
 from msgspec.structs import replace
 
 from strop.data.dataset import Dataset, Example
-from strop.log.records import Mark, TracedSample
+from strop.engine.replay import LoggedReplies
+from strop.log.records import Judging, Mark, TracedSample
 from strop.programs.module import Module
 from strop.runtime.calls.scope import SCOPE, Scope
 from strop.runtime.calls.trace import Branch, Recorder, Trace, usage_of
@@ -33,7 +34,10 @@ _TICKS = 20  # a row's timeout is kept to within one part in this many
 
 
 class Job(msgspec.Struct, frozen=True):
-    """If there is an `earlier` sample its answer is scored again, unless `redo` is set."""
+    """If there is an `earlier` sample its answer is scored again, unless `redo` is set.
+
+    With `replay`, whichever is done gets the replies that it got in that sample.
+    """
 
     program: Module
     dataset: Dataset
@@ -41,6 +45,13 @@ class Job(msgspec.Struct, frozen=True):
     epoch: int = 1
     earlier: TracedSample | None = None
     redo: bool = False
+    replay: bool = False
+
+    def client(self, client: Any) -> Any:
+        """What this job's requests go to, given the run's client."""
+        if self.replay and self.earlier:
+            return LoggedReplies(client, self.earlier, judging=not self.redo)
+        return client
 
     def blank(self) -> TracedSample:
         """The sample that this job fills in. What was spent on it before is kept."""
@@ -66,13 +77,18 @@ async def perform(
 ) -> None:
     """Fill in `sample`. If the run is stopped meanwhile, it holds what was done so far."""
     draws = f"{sample.key}@{sample.epoch}"
-    kept: dict[str, Mark] = {}
     if not job.earlier or job.redo:
         prediction = await _solve(job, sample, _enter(scope, draws), timeout)
     elif sample.outputs is None:
         prediction = None
     elif (prediction := restore(sample.outputs, sample.types, job.program.__signatures__)) is None:
-        prediction, kept = Prediction(sample.outputs), _marks_to_keep(job.earlier, metrics)
+        if any(metric.runs_user_code for metric in metrics.values()):  # it would misjudge the JSON
+            raise ConfigError(
+                f"The stored answer to row {sample.id} cannot be scored again, as its types "
+                f"({', '.join(sample.types.values())}) cannot be rebuilt from JSON. Return a "
+                "pydantic model, and annotate `forward` with it."
+            )
+        prediction = Prediction(sample.outputs)
     if not metrics:
         return
     row = job.example.row
@@ -82,26 +98,12 @@ async def perform(
     try:
         marks = {}
         for name, metric in metrics.items():
-            marks[name] = kept.get(name) or await _mark(
-                metric, prediction, row, sample, recorder, timeout
-            )
+            marks[name] = await _mark(metric, prediction, row, sample, recorder, timeout)
         sample.marks = marks
     finally:
         sample.judge_events = recorder.events
         sample.judge_usage, spent = usage_of(recorder.events)
         sample.judge_spent += spent
-
-
-def _marks_to_keep(earlier: TracedSample, metrics: Mapping[str, Metric]) -> dict[str, Mark]:
-    """Users' metrics keep their marks, as they would misjudge an answer whose types are lost."""
-    names = [name for name, metric in metrics.items() if metric.runs_user_code]
-    if not earlier.marks.keys() >= set(names):
-        types = ", ".join(earlier.types.values())
-        raise ConfigError(
-            f"The stored answer to row {earlier.id} cannot be scored again, as its types ({types}) "
-            "cannot be rebuilt from JSON. Return a pydantic model, and annotate `forward` with it."
-        )
-    return {name: earlier.marks[name] for name in names}
 
 
 def _enter(scope: Scope, label: str) -> tuple[Recorder, Branch]:
@@ -131,6 +133,10 @@ async def _solve(
         sample.outputs = vars(prediction)
         sample.types = types_in(sample.outputs)
     sample.error = failure
+    if len(recorder.events) > 1 and (failed := [e for e in recorder.events if e.error]):
+        sample.tool_errors = tuple(
+            f"{e.name}: {e.error.message:.200}" for e in failed if e.error and e.kind == "tool"
+        )
     sample.latency_ms = branch.clock
     sample.replayed = bool(sample.usage.calls and not spent.calls)
     return prediction
@@ -156,7 +162,8 @@ async def _mark(
     try:
         work = metric.score(prediction, row, trace)
         score = Score.of(await (_within(timeout, work, recorder) if timeout else work))
-        mark = Mark(score.value, score.feedback)
+        judging = Judging.of(recorder.events[first:]) if recorder.events else None
+        mark = Mark(score.value, score.feedback, judging=judging)
     except BaseException as error:
         problem = _failure(error, recorder, first).in_metric()
         mark = Mark(error=problem if prediction is not None else None)

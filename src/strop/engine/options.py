@@ -37,7 +37,12 @@ class RunOptions(TypedDict, total=False):
     """False writes no log or search record to disk."""
 
 
-_DEFAULTS = {"cache": True, "log": True, "epochs": 1}  # every other option's is None
+_DEFAULTS = {
+    "cache": True,
+    "log": True,
+    "epochs": 1,
+    "replay": True,
+}  # every other option's is None
 
 
 def check_options(options: Given, kind: type[Given], owner: str | None = None) -> Given:

@@ -15,7 +15,6 @@ from strop.programs.module import Module
 from strop.runtime.budget import Meter
 from strop.runtime.encoding import plain
 from strop.runtime.errors import ConfigError, MetricError
-from strop.runtime.fingerprint import fingerprint
 from strop.runtime.usage import Usage
 from strop.scoring.custom import to_metric
 from strop.scoring.metric import Metric
@@ -105,17 +104,14 @@ class Plan:
         return Start(
             name=name,
             created=now(),
-            models=[
-                ModelInfo(model.name, plain(model.settings), (await model.profile()).identity)
-                for model in self.solvers
-            ],
+            models=await describe_models(self.solvers),
+            judges=await describe_models(self.judges),
             inputs=list(program.interface.inputs),
             outputs={
                 name: OutputInfo(field.type_text, plain(field.choices))
                 for name, field in fields.items()
             },
             program=program.state(),
-            fingerprint=fingerprint(program),
             data=DataInfo(
                 dataset.name, len(dataset), list(columns), dataset.has_ids, dataset.fingerprint
             ),
@@ -131,9 +127,17 @@ class Plan:
                 metric.higher_is_better,
                 plain(metric.identity()),
                 list(metric.targets(self.program.interface, columns)),
+                metric.sees_trace,
             )
             for name, metric in self.metrics.items()
         ]
+
+
+async def describe_models(models: Iterable[Model]) -> list[ModelInfo]:
+    return [
+        ModelInfo(model.name, plain(model.settings), (await model.profile()).identity)
+        for model in models
+    ]
 
 
 async def prepare(models: Iterable[Model], meter: Meter | None) -> None:

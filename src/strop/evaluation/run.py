@@ -1,10 +1,10 @@
 """One evaluation, from its checks to its finished log."""
 
 import asyncio
+import dataclasses
 import os
 import sys
 from collections.abc import Iterator
-from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,9 @@ from strop.display.progress import showing
 from strop.engine.engine import Engine
 from strop.engine.job import Job
 from strop.engine.options import RunOptions, check_options
-from strop.engine.plan import Metrics, Plan, prepare
+from strop.engine.plan import Metrics, Plan, describe_models, prepare
 from strop.engine.progress import RowCounter
+from strop.engine.replay import ChangedError, check_replayed
 from strop.evaluation.estimate import Estimate, estimate
 from strop.evaluation.result import Evaluation
 from strop.log.reader import Log
@@ -40,6 +41,8 @@ class EvaluateOptions(RunOptions, total=False):
     """How many times to run each row."""
     resume: bool | str | os.PathLike[str] | Evaluation | None
     """A log to continue, or true for the newest of this name if there is one."""
+    replay: bool
+    """Whether resuming first runs the program on the logged replies, to see that it is the same."""
 
 
 class Run:
@@ -80,8 +83,13 @@ class Run:
         with open_to_append(path) as file:
             log = Log.read(path)
             check_same_run(log, start)
-            start = replace(start, metrics=start.metrics or log.start.metrics)
-            jobs = self._jobs_to_resume(dataset, log)
+            if options["replay"]:
+                await self._replay(dataset, log)
+            jobs = self._jobs_to_resume(dataset, log, same_judges=start.judges == log.start.judges)
+            if start.metrics:
+                start = replace(start, regrades=True)
+            else:
+                start = replace(start, metrics=log.start.metrics, judges=log.start.judges)
             return await self._record(start, jobs, LogWriter(log, file, start))
 
     async def rescore(self, solved: "Run") -> Evaluation:
@@ -104,6 +112,8 @@ class Run:
             name=self.name,
             created=now(),
             metrics=plan.describe_metrics(dataset.columns),
+            judges=await describe_models(plan.judges),
+            regrades=False,
             data=replace(log.start.data, fingerprint=dataset.fingerprint),
         )
         return await self._record(start, jobs())
@@ -130,17 +140,54 @@ class Run:
                 else:
                     yield Job(program, dataset, example, epoch)
 
-    def _jobs_to_resume(self, dataset: Dataset, log: Log) -> Iterator[Job]:
-        """First what is missing, so that a small budget makes progress; then grading afresh."""
-        graded = bytearray()
+    async def _replay(self, dataset: Dataset, log: Log) -> None:
+        """Refuse a program that, given the log's replies, does not do what the log says it did."""
+        jobs = (
+            replace(job, redo=True, replay=True)
+            for job in self._jobs(dataset, log.start.epochs, log)
+            if job.earlier and not _to_redo(job.earlier)
+        )
+
+        def check(job: Job, sample: TracedSample) -> None:
+            assert job.earlier
+            # An object's JSON may be no more than its address, so today's is taken as it comes.
+            check_replayed(job.earlier, sample, by_value=not self._keep_live(job, sample))
+
+        engine = Engine(dataclasses.replace(self.plan, metrics={}), self.options, self.meter)
+
+        def line() -> str:
+            return f"{self.name:.24}: {engine.finished:,} logged rows replayed"
+
+        try:
+            async with engine:
+                with showing(line, self.options["progress"]):
+                    await engine.run(jobs, check)
+        except ChangedError as error:
+            raise ConfigError(
+                f"Cannot resume {log.path}, because the program changed: {error}. Run without "
+                "resume= to start a new log. If it has not changed, but it or its tools vary from "
+                "run to run, pass replay=False to keep the logged answers."
+            ) from None
+
+    def _jobs_to_resume(self, dataset: Dataset, log: Log, same_judges: bool) -> Iterator[Job]:
+        """First grading what is there, which the judges' logged replies make free."""
         for job in self._jobs(dataset, log.start.epochs, log):
-            earlier = job.earlier
-            redo = bool(earlier and earlier.error and earlier.provider_failed)
-            graded.append(bool(earlier and earlier.marks and not earlier.provider_failed))
-            if redo or not earlier or (self.plan.metrics and not graded[-1]):
-                yield replace(job, redo=redo)
-        if self.plan.metrics:
-            yield from compress(self._jobs(dataset, log.start.epochs, log), graded)
+            if (earlier := job.earlier) and not _to_redo(earlier):
+                live = self.live.get((earlier.row, job.epoch))
+                earlier.outputs = live or earlier.outputs
+                if self.plan.metrics or live:
+                    yield replace(job, replay=same_judges)
+        for job in self._jobs(dataset, log.start.epochs, log):
+            if not job.earlier or _to_redo(job.earlier):
+                yield replace(job, redo=True)
+
+    def _keep_live(self, job: Job, sample: TracedSample) -> bool:
+        """Keep outputs that the log could not give back, and say whether these are such."""
+        outputs, types = sample.outputs, sample.types
+        if outputs and types and not restore(salvage(outputs), types, job.program.__signatures__):
+            self.live[sample.row, sample.epoch] = outputs
+            return True
+        return False
 
     async def _record(
         self, start: Start, jobs: Iterator[Job], writer: LogWriter | None = None
@@ -153,13 +200,7 @@ class Run:
         def emit(job: Job, sample: TracedSample) -> None:
             writer.append(sample)
             counter.add(sample)
-            outputs, types = sample.outputs, sample.types
-            if (
-                outputs
-                and types
-                and not restore(salvage(outputs), types, job.program.__signatures__)
-            ):
-                self.live[sample.row, sample.epoch] = outputs
+            self._keep_live(job, sample)
 
         stopped, raised = None, None
         try:
@@ -172,7 +213,7 @@ class Run:
             stopped, raised = _reason(error), error
             raise
         finally:
-            writer.close(stopped, engine.abandoned)
+            writer.close(stopped, engine.abandoned, engine.client.retries)
             self.evaluation = Evaluation(writer.log)
             if isinstance(raised, StropError):
                 raised.evaluation = self.evaluation
@@ -186,6 +227,10 @@ class Run:
             return LogWriter(Log(None, start), None, start)
         path = new_path(log_dir(self.options["dir"]), start.name)
         return LogWriter(Log(path, start), open_to_append(path), start)
+
+
+def _to_redo(logged: TracedSample) -> bool:
+    return bool(logged.error and logged.provider_failed)
 
 
 def _reason(error: BaseException) -> str:

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, Literal, TypeVar
 
 import msgspec
 
-from strop.log.migration import add_blame
+from strop.log.migration import add_blame, drop_bytecode
 from strop.log.records import VERSION, End, Sample, Shared, Start, TracedSample
 from strop.runtime.errors import StorageError
 from strop.runtime.messages import Attachment, Message, Prompt, ToolSpec
@@ -67,6 +67,7 @@ class Log:
         self.unwritten = bytearray()
         self.damaged = 0
         self.abandoned = NO_USAGE
+        self.resent = 0
         self._marks_from = 0
         self._restored: dict[str, Any] = {}
 
@@ -125,13 +126,16 @@ class Log:
         return self.note_sample(row, epoch)
 
     def note_start(self, start: Start) -> None:
-        if start.metrics != self.start.metrics:  # earlier marks are another scorer's
+        for metric in start.metrics:
+            drop_bytecode(metric.identity)
+        if start.regrades or start.metrics != self.start.metrics:
             self._marks_from = self.size
         self.start, self.end = start, None
 
     def note_end(self, end: End) -> None:
         self.end = end
         self.abandoned += end.abandoned
+        self.resent += end.resent
 
     def note_sample(self, row: int, epoch: int) -> int:
         position = row * self.start.epochs + epoch - 1
@@ -200,6 +204,7 @@ class Log:
             prompt = msgspec.convert(value, StoredPrompt)
             messages = tuple(self._restore(file, Message, each) for each in prompt.messages)
             restored = Prompt(messages, prompt.schema, prompt.tools, prompt.settings)
+            restored.digest = digest  # that of the original, whatever was redacted from it
         self._restored[digest] = restored
         return restored
 

@@ -5,7 +5,7 @@ from typing import Any, Literal
 import msgspec
 
 from strop.runtime.calls.trace import Event, Trace
-from strop.runtime.encoding import to_text
+from strop.runtime.encoding import digest, salvage, to_text
 from strop.runtime.errors import Failure
 from strop.runtime.usage import JUDGE, NO_USAGE, SOLVER, Spend, Usage
 
@@ -19,6 +19,7 @@ class MetricInfo(msgspec.Struct, frozen=True):
     higher_is_better: bool
     identity: dict[str, Any]
     targets: list[str]
+    sees_trace: bool = False
 
 
 class ModelInfo(msgspec.Struct, frozen=True):
@@ -54,16 +55,39 @@ class Start(msgspec.Struct, frozen=True, kw_only=True, tag="start"):
     """For a user's `Module`, the outputs of its predictors, which it may or may not return."""
     program: dict[str, dict[str, Any]]
     """Its `state()`."""
-    fingerprint: str
     data: DataInfo
     epochs: int
     metrics: list[MetricInfo]
     demo_rows: int
     """How many of the rows are among the program's demos."""
+    judges: list[ModelInfo] | None = None
+    """The models that the metrics say they call."""
+    regrades: bool = False
+    """Whether the marks on earlier lines are void, as they are being given again."""
 
     @property
     def model(self) -> str:
         return ", ".join(dict.fromkeys(model.name for model in self.models))
+
+
+class Judging(msgspec.Struct, frozen=True, gc=False):
+    """The model calls behind a mark, according to the trace."""
+
+    models: tuple[tuple[str, str | None], ...]
+    """Each one's name, with the digest of its settings if that is known."""
+    prompt: str
+    """The digest of the first call's instructions."""
+    replies: str
+    """A digest of all that they said."""
+
+    @classmethod
+    def of(cls, events: list[Event]) -> "Judging | None":
+        if not (calls := [event for event in events if event.kind == "model"]):
+            return None
+        models = tuple(dict.fromkeys((call.name, call.settings) for call in calls))
+        prompt = calls[0].prompt.digest if calls[0].prompt else ""
+        said = sorted(call.outputs.content for call in calls if call.outputs)
+        return cls(models, prompt[:8], digest(salvage(said))[:8])
 
 
 class Mark(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -72,6 +96,7 @@ class Mark(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     value: float | None = None
     feedback: str | None = None
     error: Failure | None = None
+    judging: Judging | None = None
 
 
 class Sample(msgspec.Struct, omit_defaults=True, tag="sample"):
@@ -97,6 +122,8 @@ class Sample(msgspec.Struct, omit_defaults=True, tag="sample"):
     replayed: bool = False
     """Whether the whole answer came from the cache."""
     latency_ms: float | None = None
+    tool_errors: tuple[str, ...] = ()
+    """What each of the program's tool calls that failed said."""
 
     @property
     def failure(self) -> Failure | None:
@@ -158,3 +185,5 @@ class End(msgspec.Struct, frozen=True, tag="end"):
     """Why the run did not reach its last row."""
     abandoned: Usage = NO_USAGE
     """What was spent on rows that were stopped before they had an answer."""
+    resent: int = 0
+    """How many requests were sent again after a fault."""

@@ -26,14 +26,19 @@ def log_to_resume(
 
 
 def check_same_run(log: Log, new: Start) -> None:
-    """Refuse to mix the answers of two different runs in one log."""
+    """Refuse a run that says itself that it is another. Only a replay shows what its code does."""
     old = log.start
     names, settings, endpoints = (
         [[getattr(model, part) for model in start.models] for start in (old, new)]
         for part in ("name", "settings", "identity")
     )
+    # What an earlier strop did not log of a program cannot be compared.
+    now = {
+        path: {name: fields.get(name) for name in old.program.get(path, fields)}
+        for path, fields in new.program.items()
+    }
     pairs = {
-        "the program": (old.fingerprint, new.fingerprint),
+        "the program": (old.program, now),
         "the data": (old.data.fingerprint, new.data.fingerprint),
         f"the model (it was {old.model or 'none'})": names,
         f"the model's settings (they were {settings[0]})": settings,

@@ -80,8 +80,8 @@ class LogWriter:
         if self.fault:
             raise self.fault
 
-    def close(self, stopped: str | None, abandoned: Usage) -> None:
-        end = End(now(), salvage(stopped), abandoned)
+    def close(self, stopped: str | None, abandoned: Usage, resent: int = 0) -> None:
+        end = End(now(), salvage(stopped), abandoned, resent)
         self._write(self._encode(end))
         self.log.note_end(end)
         if self._file:
@@ -140,6 +140,7 @@ def salvaged(sample: TracedSample) -> TracedSample:
         data=salvage(sample.data),
         outputs=salvage(sample.outputs),
         error=failure(sample.error),
+        tool_errors=salvage(sample.tool_errors),
         marks={
             name: replace(mark, feedback=salvage(mark.feedback), error=failure(mark.error))
             for name, mark in sample.marks.items()

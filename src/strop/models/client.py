@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from strop.models.cache import Cache, cache_key
 from strop.models.defaults import NO_MODEL, ambient_model
-from strop.models.protocol import Model, ModelProfile, Reply, Request
+from strop.models.protocol import Model, ModelProfile, Reply, Request, settings_digest
 from strop.models.retry import Sender
 from strop.runtime.budget import Meter
 from strop.runtime.calls.scope import current
@@ -34,7 +34,8 @@ async def call_model(own: Model | None, prompt: Prompt, turns: tuple[Message, ..
     client: Client = scope.client or Client(cache=scope.cache)
     call = span("model", model.name, turns)
     with call as event:
-        event.prompt = prompt
+        event.prompt, event.settings = prompt, settings_digest(model)
+        event.branch = call.branch.label if call.branch.forked else ""
         request = Request(prompt, turns, call.branch.draw(digest((prompt.digest, turns))))
         watcher = partial(scope.on_text, event) if scope.on_text else None
         reply, event.replayed = await client.fetch(model, request, call.recorder, watcher)

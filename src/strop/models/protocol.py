@@ -5,6 +5,7 @@ from typing import Any, Literal, Protocol, runtime_checkable
 
 import msgspec
 
+from strop.runtime.encoding import digest
 from strop.runtime.messages import Message, Prompt
 from strop.runtime.usage import Usage
 
@@ -95,3 +96,12 @@ class Model(Protocol):
 
         It prices every reply that comes with no cost.
         """
+
+
+def describe_model(model: Model) -> dict[str, Any]:
+    return {"model": model.name, "settings": dict(model.settings)}
+
+
+def settings_digest(model: Model) -> str:
+    """What a trace keeps of a model's settings, which is empty if it has none."""
+    return digest(dict(settings))[:8] if (settings := model.settings) else ""

@@ -167,9 +167,6 @@ class Module(saving.Saveable, Generic[Out]):
             f"and get a changed copy with .update({{{name!r}: ...}})."
         )
 
-    def __fingerprint__(self) -> Any:
-        return [type(self).__name__, getattr(type(self), "forward", None), tree.fields_of(self)]
-
     def __getstate__(self) -> dict[str, Any]:
         """The fields alone, so that a copy works out for itself what is cached on this one."""
         return tree.fields_of(self)

@@ -134,9 +134,6 @@ class Predictor(WithSignature[Out]):
         chosen = saved.vectorizer_from(vectorizer or own)
         return values | {"neighbours": self.neighbours_among(saved.demos, saved.k, chosen)}
 
-    def __fingerprint__(self) -> Any:
-        return [super().__fingerprint__(), self.prompt.digest]
-
     def __repr__(self) -> str:
         return (
             f"<{self.__label__} {self.signature}{f', {len(self.demos)} demos' * bool(self.demos)}>"

@@ -1,5 +1,6 @@
 """Checks of options' names and values, so that a mistake shows before anything is spent."""
 
+import functools
 import inspect
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -48,6 +49,13 @@ def check_names(
 def offer(name: str, known: Collection[str], kind: str) -> str:
     """A sentence with the nearest known name, or else with all of them."""
     return suggest(name, known) or f" The {kind}s are: {', '.join(known)}."
+
+
+def name_of(function: object, attribute: str = "__name__") -> str:
+    """What a function, a partial of one or a callable object is called."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    return str(getattr(function, attribute, None) or getattr(type(function), attribute))
 
 
 def spell_out_options(function: F, defaults: Mapping[str, Any]) -> F:

@@ -37,9 +37,6 @@ class Attachment:
     def __json__(self) -> dict[str, str]:
         return {"media_type": self.media_type, "digest": self.digest}
 
-    def __fingerprint__(self) -> str:
-        return self.digest
-
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Attachment) and self.data == other.data
 

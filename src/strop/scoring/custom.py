@@ -10,9 +10,9 @@ from typing import Any, Literal
 
 from strop.models.protocol import Model
 from strop.runtime.calls.trace import Trace
+from strop.runtime.checks import name_of
 from strop.runtime.concurrency.bridge import call_user, run_sync
 from strop.runtime.errors import MetricError
-from strop.runtime.fingerprint import fingerprint, name_of
 from strop.runtime.score import Score
 from strop.scoring.columns import need_column
 from strop.scoring.metric import Metric, arguments_for, check_metric
@@ -139,7 +139,6 @@ class _Labelled(Metric):
 @dataclass(frozen=True, kw_only=True, repr=False)
 class _Function(_Labelled):
     function: Callable[..., Any]
-    digest: str
     trace_by_name: bool
 
     async def score(self, prediction: Prediction | None, row: Row, trace: Trace | None) -> Score:
@@ -162,7 +161,6 @@ class _Function(_Labelled):
     def identity(self) -> dict[str, Any]:
         return {
             "function": name_of(self.function, "__qualname__"),
-            "code": self.digest,
             "higher_is_better": self.higher_is_better,
             "sees_trace": self.sees_trace,
         }
@@ -249,7 +247,6 @@ def _wrap(
     trace_by_name = _check_parameters(given, sees_trace)
     return _Function(
         function=given,
-        digest=fingerprint(given),
         trace_by_name=trace_by_name,
         name=name or name_of(given).replace("<lambda>", "metric"),
         field=field,

@@ -52,9 +52,6 @@ class Metric(ABC):
         """This metric, with `model` wherever it would have used the solver's."""
         return self
 
-    def __fingerprint__(self) -> Any:
-        return self.identity()
-
     def __repr__(self) -> str:
         return f"<Metric {self.name}>"
 

@@ -19,8 +19,8 @@ from strop.models.defaults import NO_MODEL, as_model
 from strop.models.protocol import Model
 from strop.programs.module import Module
 from strop.programs.predictor import Predictor
+from strop.runtime.encoding import digest
 from strop.runtime.errors import ConfigError
-from strop.runtime.fingerprint import fingerprint
 from strop.search.objective import Objective
 from strop.search.rows import SearchRow
 from strop.search.spending.budget import BudgetShareError
@@ -49,7 +49,7 @@ class Search:
         self.stopped, self.ran_out = "it finished", False
         self._runner = runner
         self._named: dict[str, Model] = {}
-        self._by_fingerprint: dict[str, list[Trial]] = {}
+        self._by_state: dict[str, list[Trial]] = {}
         self.original = self.add(runner.plan.program, note="original")
         self.best = self.original
         """What is returned if the search is cut short now."""
@@ -61,7 +61,8 @@ class Search:
 
     def add(self, program: Module, *parents: Trial, note: str = "candidate", **facts: Any) -> Trial:
         """The trial of a program. For one that was added before, it is the earlier trial."""
-        alike = self._by_fingerprint.setdefault(fingerprint(program), [])
+        prompts = [predictor.prompt.digest for predictor in program.predictors().values()]
+        alike = self._by_state.setdefault(digest([program.state(), prompts]), [])
         for trial in alike:
             with contextlib.suppress(ValueError):  # a field that is an array has no plain `==`
                 if trial.program is program or trial.program == program:

@@ -1,5 +1,7 @@
 """Named values that read as attributes or as items."""
 
+import contextlib
+import copy
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -54,8 +56,6 @@ class Record(Mapping[str, Any]):
 
     def __json__(self) -> dict[str, Any]:
         return self.__dict__
-
-    __fingerprint__ = __json__
 
     def __repr__(self) -> str:
         fields = ", ".join(f"{name}={value!r}" for name, value in self.__dict__.items())
@@ -114,9 +114,12 @@ def _copy(value: Any, depth: int = 16) -> Any:
         return [_copy(item, depth // 2) for item in value]
     if type(value) is dict and depth:
         return {key: _copy(item, depth // 2) for key, item in value.items()}
-    if type(value) is set:
-        return set(value)
-    return value.model_copy(deep=True) if hasattr(type(value), "model_copy") else value
+    kind = type(value)
+    # What compares by identity, such as a connection or a sandbox, is meant to be shared.
+    if kind.__hash__ is None or kind is tuple or hasattr(kind, "__array__"):
+        with contextlib.suppress(Exception):  # it may hold a lock, or be nested too deeply
+            return copy.deepcopy(value)
+    return value.model_copy(deep=True) if hasattr(kind, "model_copy") else value
 
 
 def fields_of(prediction: object) -> "Mapping[str, Field]":

@@ -109,10 +109,6 @@ class Signature(Generic[Outputs]):
         models = self.input_model, self.output_model
         return Signature, (self.inputs, self.outputs, self.instructions, *models)
 
-    def __fingerprint__(self) -> Any:
-        declared = (*self.inputs.values(), *self.outputs.values())
-        return [(field.name, field.type_text, field.description) for field in declared]
-
     def __hash__(self) -> int:
         return hash((*self.inputs, *self.outputs))
 

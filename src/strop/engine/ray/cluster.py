@@ -91,7 +91,9 @@ class Cluster:
 
     async def perform(self, job: Job, sample: TracedSample) -> None:
         """Fill in `sample` as `job.perform` does."""
-        self._rows[row := next(self._numbers)] = calls = RowCalls(job, self._scope.client)
+        self._rows[row := next(self._numbers)] = calls = RowCalls(
+            job, job.client(self._scope.client)
+        )
         context = copy_context()
         context.run(SCOPE.set, self._scope)
         task = asyncio.create_task(self._run(row, job), context=context)

@@ -16,9 +16,9 @@ from strop.models.protocol import Model
 from strop.programs.module import Module
 from strop.runtime.calls.scope import scoped
 from strop.runtime.calls.trace import Branch, Recorder, Trace
+from strop.runtime.checks import name_of
 from strop.runtime.encoding import digest, salvage
 from strop.runtime.errors import CallError, ConfigError, DataError, Failure, InputError, MetricError
-from strop.runtime.fingerprint import fingerprint, name_of
 from strop.runtime.messages import Message
 from strop.runtime.score import Score
 from strop.runtime.system.extras import needs_extra
@@ -150,11 +150,10 @@ def as_metric(
     registered = is_registry_object(scorer)
     origin = registry_info(scorer).name if registered else name_of(scorer)
     options = registry_params(scorer) if registered else {}
-    built_in = origin.startswith("inspect_ai/")
     return InspectScorer(
         scorer=scorer,
         name=origin.rpartition("/")[2] + (f".{key}" if key else ""),
-        digest=digest([origin, salvage(options), built_in or fingerprint(scorer)]),
+        digest=digest([origin, salvage(options), True]),  # as in logs of version 1
         grades=bool(scorer_chat) or ("model_graded" in origin and not options.get("model")),
         llm=None if scorer_chat is None else as_model(scorer_chat),
         output=output,

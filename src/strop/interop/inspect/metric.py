@@ -9,10 +9,9 @@ from typing import Any
 
 from strop.interop.inspect import format as as_json
 from strop.interop.inspect.models import chat_messages, to_inspect
-from strop.models.protocol import Model
+from strop.models.protocol import Model, describe_model
 from strop.runtime.calls.trace import Trace
 from strop.runtime.errors import DataError, MetricError
-from strop.runtime.fingerprint import describe_model
 from strop.runtime.score import Score
 from strop.runtime.system.extras import needs_extra
 from strop.scoring.columns import choose_column, label_column, need_output, of_the_row

@@ -40,6 +40,10 @@ class Event(msgspec.Struct, omit_defaults=True):
     prompt: Prompt | None = None
     replayed: bool = False
     notes: dict[str, Any] | None = None
+    settings: str | None = None
+    """A digest of the model's own settings, if they are known."""
+    branch: str = ""
+    """Which of several lines of calls, run side by side, made a model call."""
 
     @property
     def messages(self) -> list[Message]:
@@ -163,6 +167,10 @@ class Branch:
         self.label = label
         self.clock = clock
         self.seen: dict[str, int] = {}
+
+    @property
+    def forked(self) -> bool:
+        return "/fork#" in self.label
 
     def draw(self, what: str) -> str:
         """A name for this occurrence of `what`, which is the same on a rerun."""

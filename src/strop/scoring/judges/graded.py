@@ -4,13 +4,12 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from strop.models.protocol import Model
+from strop.models.protocol import Model, describe_model
 from strop.programs.predictor import Predictor, module
 from strop.programs.rendering import fenced, row_turns
 from strop.runtime.calls.trace import Trace
 from strop.runtime.encoding import to_text
 from strop.runtime.errors import CallError, DataError, Failure, MetricError
-from strop.runtime.fingerprint import describe_model
 from strop.runtime.messages import Attachment
 from strop.runtime.score import Score
 from strop.scoring.columns import choose_column, label_column, need_output, of_the_row

@@ -52,7 +52,7 @@ class Compilation:
         self.budget = options.get("budget") or Budget()
         self.meter = Meter(self.budget, count_replays=True)
         self.tracker = BudgetTracker(self.budget, self.search_plan.steps + 2 * len(splits.test))
-        engine = Engine(plan, options, self.meter)
+        engine = Engine(plan, options, self.meter, searching=True)
         self.runner = Runner(plan, engine, self.meter, self.tracker, traced=splits.train)
         self.search = Search(self.runner, splits, optimizer.seed)
         kind = type(optimizer).__name__

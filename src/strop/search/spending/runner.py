@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from strop.engine.doomed import DoomedError
 from strop.engine.engine import Engine
 from strop.engine.job import Job
 from strop.engine.plan import Plan, prepare
@@ -185,6 +186,10 @@ class Runner:
         try:
             # One candidate's rows after another's, so that a server's prefix cache is of use.
             await self.engine.run(sorted(jobs, key=lambda job: place[id(job)].trial.number), emit)
+        except DoomedError as error:
+            if error.failure and error.failure.provider_failed:
+                raise OutageError(f"the provider keeps failing ({error.failure})") from None
+            raise
         finally:
             # What a batch that was cut short has used is charged. Its scores are not kept, since
             # which of its rows finished is a matter of timing.
