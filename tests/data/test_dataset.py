@@ -228,7 +228,7 @@ def test_a_judges_criterion_stays_as_typed(kind):
         ("int", ["10²"], "Write the number alone"),
         ("float", ["#DIV/0!"], "spreadsheet error"),
         ("list[str]", ["a; b"], "Write a list as JSON"),
-        ("list[str]", ["['a' 'b']"], "not JSON"),
+        ("list[str]", ["['a' ... 'b']"], "not JSON"),
         ("list[str]", ["[" * 100_000], "not JSON"),
     ],
 )

@@ -25,6 +25,12 @@ _MAX_PYTHON_LITERAL = 200_000  # Python's parser takes hundreds of bytes for eac
 _NOTHING = {"na", "n/a", "#n/a", "nan", "none", "null", "<na>", "nat"}
 _FORMULA_ERROR = re.compile(r"#[A-Z/0]+[!?]")
 _NEARLY_A_NUMBER = re.compile(r"[-−(]?[$€£¥₹]? ?[-−]?\d[\d.,'’\s]*+(?:/\d+|[-)]|[^\s\d]{1,12})?")
+_TOKEN = re.compile(
+    r"""(?P<wrapper> (?:np\.\w+|array)(?=\() | ,\s*+dtype=[^)]*+ )
+      | (?P<value> '(?:[^'\\]|\\.)*+'? | "(?:[^"\\]|\\.)*+"? | [\w.]++ | [])}] )
+        (?P<gap> \s++(?=[-\w'"[{]) )?""",
+    re.VERBOSE,
+)
 _TRUE = ("true", "t", "yes", "y", "1", "1.0", "wahr", "vrai", "verdadero", "vero", "waar")
 _FALSE = ("false", "f", "no", "n", "0", "0.0", "falsch", "faux", "falso", "onwaar")
 
@@ -222,10 +228,9 @@ class Converter:
             try:
                 return json.loads(cell)
             except ValueError:
-                # NumPy prints ['a' 'b'], which Python would read as ['ab'].
-                if len(cell) > _MAX_PYTHON_LITERAL or re.search(r"""['"]\s+['"]""", cell):
+                if len(cell) > _MAX_PYTHON_LITERAL:
                     raise
-                return ast.literal_eval(cell.strip())
+                return ast.literal_eval(_TOKEN.sub(_as_python, cell.strip()))
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             raise UnclearCellError(
                 f"is {cell!r:.80}, which is not JSON for {self.field.type_text}."
@@ -243,6 +248,14 @@ def as_text(cell: Any) -> Any:
     if isinstance(cell, int | float | Decimal | datetime.date | datetime.time):
         return to_text(cell)
     return cell
+
+
+def _as_python(token: re.Match[str]) -> str:
+    """NumPy prints `nan`, `np.int64(1)`, and `['a' 'b']`, which Python would read as `['ab']`."""
+    value = token["value"] or ""
+    if token["gap"] and value[0].isdigit() and "," in token.string:  # as in [1 500, 2 000]
+        raise ValueError(value)
+    return ("None" if value == "nan" else value) + "," * bool(token["gap"])
 
 
 def _as_typed(cell: Any) -> Any:

@@ -1,8 +1,10 @@
 """Matches the names that a file has to the names that a program wants."""
 
+import json
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
 
 from strop.runtime.errors import DataError, suggest
 
@@ -29,6 +31,21 @@ def find(data: str, name: str, columns: Collection[str]) -> str | None:
             f"Choose with columns={{{alike[0]!r}: {name!r}}}."
         )
     return alike[0] if alike else None
+
+
+def inside(cell: Any, path: str) -> Any:
+    """The value at `path`, as in `answers.text.0`, in a cell that holds objects or their JSON."""
+    if isinstance(cell, str):
+        try:
+            cell = json.loads(cell)
+        except (ValueError, RecursionError):
+            return None
+    for step in path.split("."):
+        if isinstance(cell, list | tuple) and step.isdecimal() and int(step) < len(cell):
+            cell = cell[int(step)]
+        else:
+            cell = cell.get(step) if isinstance(cell, Mapping) else None
+    return cell
 
 
 def missing(

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from strop.data.cells import Converter, UnclearCellError, as_text
-from strop.data.columns import fold, match, missing, rename
+from strop.data.columns import fold, inside, match, missing, rename
 from strop.data.readers.grid import Header
 from strop.data.readers.rows import SourceRow, error_at, is_blank
 from strop.data.spool import Spool
@@ -75,6 +75,7 @@ class Dataset:
         if not len(table):
             raise DataError(f"{self.name} has no rows.")
         declared, others = [*signature.inputs, *signature.outputs], [TARGET, ID, *names]
+        table = table.with_nested([*(columns or ()), *others])
         layout = rename(self.name, table.layout, columns or {}, [*declared, *others])
         self._table = replace(table, layout=match(self.name, layout, declared, others))
         self._signature = signature
@@ -83,8 +84,7 @@ class Dataset:
 
         for name, field in signature.inputs.items():
             if field.required and name not in self.columns:
-                fix = f"If it has another name, pass columns={{'that name': {name!r}}}."
-                raise missing(self.name, name, self.columns, fix, taken=declared + others)
+                raise self._no_input(name, taken=declared + others)
         self._inputs = [
             Converter(self._table, name, field)
             for name, field in signature.inputs.items()
@@ -98,7 +98,7 @@ class Dataset:
         self._integer_ids = (
             self.has_ids
             and table.separator is not None
-            and all(_INTEGER.fullmatch(c or "") for c in self._table.whole_column(ID))
+            and all(_INTEGER.fullmatch(str(c)) for c in self._table.whole_column(ID))
         )
         self.fingerprint = ""
         self._keys = Spool(self._check())
@@ -133,6 +133,14 @@ class Dataset:
         if not changed:
             return example.row
         return row_with_inputs(row | changed, self._given)
+
+    def _no_input(self, name: str, taken: Collection[str]) -> DataError:
+        holders = (outer for outer, cell in self._table[0].items() if inside(cell, name))
+        other = next((f"{outer}.{name}" for outer in holders), "that name")
+        fix = f"If it has another name, pass columns={{{other!r}: {name!r}}}."
+        if self._table.separator and not set(taken) & set(self.columns):
+            fix += " If there is no header, give the names: strop.read_data(data, header=[...])."
+        return missing(self.name, name, self.columns, fix, taken)
 
     def _late_converters(self, fields: Mapping[str, Field]) -> list[Converter]:
         for known, converters in self._late_labels:
@@ -229,7 +237,7 @@ class Dataset:
         if is_blank(cell):
             raise self._error(source_row, "id is empty. Give every row one, or drop the column.")
         if self._integer_ids:
-            return int(cell.partition(".")[0])
+            return int(str(cell).partition(".")[0])
         if type(cell) is int or (type(cell) is float and cell.is_integer()):
             return int(cell)
         return str(as_text(cell)).strip()

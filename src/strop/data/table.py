@@ -1,16 +1,14 @@
 """Rows from a file, a data frame or a list, as they were typed."""
 
-import codecs
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, TextIO, overload
+from typing import Any, Literal, overload
 
-from strop.data.columns import rename, repeated
-from strop.data.readers import delimited, json_rows, objects
+from strop.data.columns import find, inside, rename, repeated
+from strop.data.readers import delimited, json_rows, objects, text
 from strop.data.readers.grid import Header
 from strop.data.readers.rows import MAX_COLUMNS, SourceRow, error_at
 from strop.data.spool import Spool
@@ -20,8 +18,6 @@ _DELIMITED = (".csv", ".tsv", ".tab", ".txt")
 _JSON = (".json", ".jsonl", ".ndjson")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _PARQUET = (".parquet", ".pq")
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-_SAMPLE_BYTES = 2**20
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,6 +62,29 @@ class Table:
             tables.append(replace(self, chosen=bytes(chosen)))
         return tables
 
+    def with_nested(self, names: Iterable[object]) -> "Table":
+        """This table with a column for each of `names` that leads into a cell: `inputs.text`."""
+        paths = {}
+        for name in map(str, names):
+            outer, _, path = name.partition(".")
+            if not path or find(self.name, name, self.layout):
+                continue
+            column = find(self.name, outer, self.layout)
+            if column and any(inside(cell, path) is not None for cell in self.whole_column(column)):
+                paths[name] = self.layout[column], path
+        if not paths:
+            return self
+        rows = (
+            (
+                row,
+                line,
+                cells | {name: inside(cells.get(key), path) for name, (key, path) in paths.items()},
+            )
+            for row, line, cells in self.whole
+        )
+        layout = {**self.layout, **{name: name for name in paths}}
+        return replace(self, layout=layout, whole=Spool(rows) if self.folder else list(rows))
+
     def _row(self, source_row: SourceRow) -> dict[str, Any]:
         return {name: source_row[2].get(key) for name, key in self.layout.items()}
 
@@ -97,13 +116,14 @@ def read_data(
     encoding: str | None = None,
     separator: str | None = None,
     decimal: Literal[".", ","] | None = None,
-    header: int | None = None,
+    header: int | Sequence[str] | None = None,
     sheet: str | int | None = None,
 ) -> Table:
     """Read a file, a data frame or a list of rows. The table goes wherever data is taken.
 
-    The options are for what a file leaves open. `columns` maps its names to new ones, `header`
-    is the number of the row with the names (from 1), and `sheet` is a name or a position (from 0).
+    The options are for what a file leaves open. `columns` maps its names, or paths such as
+    `inputs.question`, to new ones. `header` is the number of the row with the names (from 1), or
+    the names for a file that has none. `sheet` is a name or a position (from 0).
 
     >>> tickets = read_data("tickets.xlsx", sheet="March", columns={"Body": "ticket"})
     >>> evaluate(triage, tickets[:50], detect_match())
@@ -112,9 +132,8 @@ def read_data(
         raise DataError(f"decimal= is '.' or ',', not {decimal!r}.")
     if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
         raise DataError(f"separator= is one character, such as ';', not {separator!r}.")
-    if header is not None and (type(header) is not int or header < 1):
-        raise DataError(f"header= is a row's number, from 1, not {header!r}.")
-    table = load(source, Header(header), encoding=encoding, separator=separator, sheet=sheet)
+    table = load(source, Header.of(header), encoding=encoding, separator=separator, sheet=sheet)
+    table = table.with_nested(columns or ())
     layout = rename(table.name, table.layout, columns or {}) if table.layout else {}
     return replace(table, layout=layout, decimal=decimal or table.decimal)
 
@@ -144,14 +163,16 @@ def load(
             raise DataError(f"{name} is not a workbook, so it has no sheet {sheet!r}.")
         if suffix in _PARQUET:
             return _table(name, objects.read_parquet(name, path), path)
+        if gzipped := suffix == ".gz":
+            suffix = Path(path.stem).suffix.lower()
         if suffix not in _DELIMITED + _JSON:
-            known = ", ".join(_DELIMITED + _JSON + _WORKBOOKS + _PARQUET)
+            known = ", ".join((*_DELIMITED, *_JSON, "those with .gz", *_WORKBOOKS, *_PARQUET))
             raise DataError(f"{name} is not a kind of file that strop reads ({known}).")
-        with _text(name, path, encoding) as file:
+        with text.opened(name, path, encoding, gzipped) as file:
             if suffix in _JSON:
                 return _table(name, json_rows.read(name, file, lines=suffix != ".json"), path)
             dialect = delimited.sniff(file, header, separator, tabs=suffix in (".tsv", ".tab"))
-            table = _table(name, delimited.read(name, file, dialect), path)
+            table = _table(name, delimited.read(name, file, dialect, header), path)
             return replace(table, separator=dialect.separator)
     except OSError as error:
         raise DataError(f"Cannot read {name:.200}: {error.strerror or error}.") from None
@@ -186,38 +207,3 @@ def _table(name: str, rows: Iterable[SourceRow], path: Path | None = None) -> Ta
     return Table(
         name, {key.strip(): key for key in keys}, whole, b"\1" * count, path and path.parent
     )
-
-
-@contextmanager
-def _text(name: str, path: Path, encoding: str | None) -> Iterator[TextIO]:
-    fix = f"Save it as UTF-8, or name its encoding: strop.read_data({name!r}, encoding=...)."
-    encoding = encoding or _encoding(path)
-    if not encoding:
-        raise DataError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252. {fix}")
-    try:
-        codecs.lookup(encoding)
-    except LookupError:
-        raise DataError(f"There is no encoding called {encoding!r}.") from None
-    try:
-        with path.open(encoding=encoding) as file:
-            if file.read(1) != "\ufeff":
-                file.seek(0)
-            yield file
-    except UnicodeError as error:
-        raise DataError(f"{name} is not all {encoding} ({error}). {fix}") from None
-
-
-def _encoding(path: Path) -> str | None:
-    from charset_normalizer import from_bytes
-
-    # Decoded whole, a big file takes up to five times its size in memory. The sample is the first
-    # block that has anything to tell, and it ends between characters.
-    with path.open("rb") as file:
-        blocks = iter(lambda: file.read(_SAMPLE_BYTES), b"")
-        sample = bytearray(next(itertools.filterfalse(bytes.isascii, blocks), b""))
-        while not sample[-1:].isascii() and len(sample) < 2 * _SAMPLE_BYTES and file.peek():
-            sample += file.read(2)
-    # Neither the library's ranking nor a charset that a cell mentions may decide: both can take
-    # good UTF-8 for Windows-1252, and turn ™ into â„¢.
-    fits = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False)
-    return min((fit.encoding for fit in fits), key=_ENCODINGS.index, default=None)

@@ -1,3 +1,4 @@
+import gzip
 import subprocess
 import sys
 import zipfile
@@ -42,6 +43,13 @@ def test_files_past_a_limit_are_refused_under_a_memory_cap():
         archive.writestr("sheet.xml", "x")
         archive.infolist()[0].file_size = 2 * 10**9
     cases["bomb.xlsx"] = ("", "", "unpacks to 2,000,000,000 bytes")
+    megabyte = gzip.compress(b"x" * 10**6)
+    for name, size, message in [
+        ("line.csv.gz", 40, "16,000,000"),
+        ("bomb.csv.gz", 5000, "unpacks"),
+    ]:
+        Path(name).write_bytes(gzip.compress(b"a,b\n1,") + megabyte * size)
+        cases[name] = ("", "", message)
     code = """
 import strop
 for name in sys.argv[1:]:

@@ -74,10 +74,14 @@ def test_a_csv_as_people_save_it_gives_the_clean_rows(text):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize(("name", "text"), [("a.CSV", CLEAN), ("a.tsv", TABS), ("a.jsonl", LINES)])
 def test_the_usual_encodings_need_no_option(name, text, encoding):
-    assert list(read_data(saved(text, name, encoding))) == ROWS
+    if (name, encoding) == ("a.jsonl", "cp1252"):  # too little to tell by
+        with pytest.raises(DataError, match="unclear"):
+            read_data(saved(text, name, encoding))
+    else:
+        assert list(read_data(saved(text, name, encoding))) == ROWS
 
 
-@pytest.mark.parametrize("text", ["x™", "xв", "x→≤", "<meta charset=windows-1252> é"])
+@pytest.mark.parametrize("text", ["x™", "xв", "x→≤", "<meta charset=windows-1252> é", "\x1b[1mé"])
 def test_utf8_is_never_taken_for_windows_1252(text):
     assert read_data(saved(f"text,target\n{text},b\n"))[0]["text"] == text
 

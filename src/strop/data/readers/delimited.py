@@ -54,8 +54,8 @@ def sniff(file: TextIO, header: grid.Header, separator: str | None, tabs: bool) 
         head = list(itertools.islice(reader, header.head_rows))
         if declared:
             head[0] = []
-        at = header.locate(head)
-        names, *rows = head[at:] or [[]]
+        at = 1 if declared and header.given else header.locate(head)
+        names, *rows = [header.given, *head[at:]] if header.given else head[at:] or [[]]
         rows = [row for row in rows if row]
         even = sum(len(row) == len(names) for row in rows) / (len(rows) or 1)
         unstripped = csv.reader(io.StringIO(text), delimiter=option)
@@ -67,10 +67,10 @@ def sniff(file: TextIO, header: grid.Header, separator: str | None, tabs: bool) 
     return max(map(attempt, options), key=lambda tried: tried[0])[1]
 
 
-def read(name: str, file: TextIO, dialect: CsvDialect) -> Iterator[SourceRow]:
+def read(name: str, file: TextIO, dialect: CsvDialect, header: grid.Header) -> Iterator[SourceRow]:
     lines_are_rows = dialect.separator == "\t" and _evenly_tabbed(file, dialect.header_at)
     rows = _tabbed_lines(file) if lines_are_rows else _rows(name, file, dialect)
-    return grid.source_rows(name, rows, dialect.header_at)
+    return grid.source_rows(name, rows, dialect.header_at, header.given)
 
 
 def _rows(name: str, file: TextIO, dialect: CsvDialect) -> Iterator[tuple[int, list[str]]]:

@@ -1,22 +1,24 @@
 """Excel and OpenDocument workbooks."""
 
+import posixpath
 import zipfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import python_calamine as calamine
 
 from strop.data.columns import find
 from strop.data.readers import grid, isolated
-from strop.data.readers.rows import FormulaError, SourceRow, is_blank
+from strop.data.readers.rows import MAX_UNPACKED_BYTES, FormulaError, SourceRow, is_blank
 from strop.runtime.errors import DataError, suggest
 
-MAX_UNPACKED_BYTES = 10**9
 MAX_MEMORY_BYTES = 10**9
 MAX_CELLS = 10_000_000
 
+_TEXT = ("str", "inlineStr")  # a formula may well give empty text
 _FIX = "Delete any stray cell far from the table (Ctrl+End finds it), or save the sheet as CSV."
 
 
@@ -39,7 +41,12 @@ def _read(
         with calamine.CalamineWorkbook.from_path(path) as book:
             title = _choose(name, book, header) if sheet is None else _named(name, book, sheet)
             chosen = book.get_sheet_by_name(title, load_merged_cells=False)
-    except (calamine.CalamineError, zipfile.BadZipFile, OSError) as error:
+        if zipfile.is_zipfile(path) and (cell := _uncalculated(path, title)):
+            raise DataError(
+                f"{name}: the formula in cell {cell} of sheet {title!r} has never been calculated. "
+                "Open the file in a spreadsheet program and save it, or write values."
+            )
+    except (calamine.CalamineError, zipfile.BadZipFile, ElementTree.ParseError, OSError) as error:
         fix = _FIX if "Cell limit" in str(error) else "Save it again, as .xlsx or CSV."
         raise DataError(f"{name} cannot be read as a workbook: {error}. {fix}") from None
     if chosen.height * chosen.width > MAX_CELLS:
@@ -48,7 +55,7 @@ def _read(
             f"the limit is {MAX_CELLS:,} cells. {_FIX}"
         )
     rows = ((0, list(map(_cell, row))) for row in _rows(chosen))
-    return grid.source_rows(name, rows, header.locate(_head(chosen, header)))
+    return grid.source_rows(name, rows, header.locate(_head(chosen, header)), header.given)
 
 
 def _check_size(name: str, path: Path) -> None:
@@ -61,6 +68,29 @@ def _check_size(name: str, path: Path) -> None:
                 f"{name} unpacks to {size:,} bytes; the limit is {MAX_UNPACKED_BYTES:,}. "
                 "Save the sheet as CSV."
             )
+
+
+def _uncalculated(path: Path, title: str) -> str | None:
+    """The first cell whose formula has no result. calamine takes it for an empty cell, or for 0."""
+    with zipfile.ZipFile(path) as archive:
+        if "xl/workbook.xml" not in archive.namelist():  # .xlsb or .ods
+            return None
+        book = ElementTree.fromstring(archive.read("xl/workbook.xml"))
+        links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+        sheet = next(each for each in book.iterfind(".//{*}sheet") if each.get("name") == title)
+        link = next(value for key, value in sheet.items() if key.endswith("}id"))
+        part = next(each.attrib["Target"] for each in links if each.get("Id") == link)
+        # XlsxWriter stores 0 for every formula, and asks for them to be calculated on opening.
+        stale = book.find("{*}calcPr[@fullCalcOnLoad='1']") is not None
+        with archive.open(posixpath.join("/xl", part).lstrip("/")) as xml:
+            for _, row in ElementTree.iterparse(xml):
+                if row.tag.endswith("}row"):
+                    for cell in row.iterfind("*/{*}f/.."):
+                        result = cell.findtext("{*}v")
+                        if (stale and result == "0") or not (result or cell.get("t") in _TEXT):
+                            return cell.get("r", "?")
+                    row.clear()
+    return None
 
 
 def _rows(sheet: calamine.CalamineSheet) -> Iterator[list[Any]]:

@@ -1,6 +1,7 @@
 """Finds the table in a grid of cells, as CSV files and spreadsheets hold it."""
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from typing import Any
 
 from strop.data.columns import fold, repeated
 from strop.data.readers.rows import MAX_COLUMNS, SourceRow, error_at, is_blank
+from strop.runtime.errors import DataError
 
 HEAD_ROWS = 60
 
@@ -16,13 +18,26 @@ Cells = Sequence[Any]
 
 @dataclass(frozen=True)
 class Header:
-    """What is known of a header: its `row`, from 1, or names that it has.
+    """What is known of a header: its `row`, from 1, names that it has, or that it is `given`.
 
     Each of `names` is a set of folded spellings, any of which will do.
     """
 
     row: int | None = None
     names: tuple[frozenset[str], ...] = ()
+    given: tuple[str, ...] = ()
+    """The names for a grid that has no header of its own."""
+
+    @classmethod
+    def of(cls, option: object) -> "Header":
+        if option is None or (type(option) is int and option > 0):
+            return cls(row=option)
+        if isinstance(option, list | tuple) and option:
+            return cls(given=tuple(map(str, option)))
+        raise DataError(
+            "header= is a row's number, from 1, or a list of names for a file that has none, "
+            f"not {option!r:.80}."
+        )
 
     def fits(self, cells: Cells) -> bool:
         found = {fold(cell) for cell in cells if isinstance(cell, str) and len(cell) < 200}
@@ -34,7 +49,9 @@ class Header:
         return HEAD_ROWS + (self.row or 0)
 
     def locate(self, head: Sequence[Cells]) -> int:
-        """The header's position among a grid's first rows."""
+        """The header's position among a grid's first rows, or that of the data if it is given."""
+        if self.given:
+            return 0
         if self.row:
             return self.row - 1
         below = _below_titles(head)
@@ -69,11 +86,11 @@ def _below_titles(head: Sequence[Cells]) -> int:
 
 
 def source_rows(
-    name: str, grid: Iterable[tuple[int, Cells]], header_at: int
+    name: str, grid: Iterable[tuple[int, Cells]], header_at: int, given: Cells
 ) -> Iterator[SourceRow]:
     """The rows under the header. `grid` gives each row of cells with the line it starts on."""
     rows = itertools.islice(enumerate(grid, 1), header_at, None)
-    number, (line, header) = next(rows, (0, (0, ())))
+    number, (line, header) = (1, (0, list(given))) if given else next(rows, (0, (0, ())))
     width = len(header)
     if width > MAX_COLUMNS:
         raise error_at(name, number, line, f"{width:,} columns; the limit is {MAX_COLUMNS:,}.")
@@ -81,18 +98,29 @@ def source_rows(
     unnamed = [column for column, cell in zip(names, header, strict=True) if is_blank(cell)]
     if twice := repeated(names):
         raise error_at(name, number, line, f"two columns are called {twice!r}. Rename one.")
+
+    def overfull(number: int, line: int, count: int) -> DataError:
+        problem = (
+            f"{count} cells under a header of {width} ({str(names)[1:-1]:.200}). "
+            "Put quotes around a cell that holds the separator."
+        )
+        return error_at(name, number, line, problem)
+
+    # A spare empty cell may be the last column's, pushed along by a stray separator. That shows
+    # when another row has fewer cells and leaves the last column empty.
+    longest, shortest_unfilled = (0, 0, width), math.inf
     for number, (line, cells) in rows:
         if (not cells or is_blank(cells[0])) and all(map(is_blank, cells)):
             continue
         if width > 1 and cells[1:] == header[1:] and fold(cells[0]) == fold(header[0]):
             continue  # the header again, where two exports were joined
+        if len(cells) < width or is_blank(cells[width - 1]):
+            shortest_unfilled = min(shortest_unfilled, len(cells))
         if len(cells) != width:
             if not all(map(is_blank, cells[width:])):
-                problem = (
-                    f"{len(cells)} cells under a header of {width} ({str(names)[1:-1]:.200}). "
-                    "Put quotes around a cell that holds the separator."
-                )
-                raise error_at(name, number, line, problem)
+                raise overfull(number, line, len(cells))
+            if len(cells) > longest[2]:
+                longest = number, line, len(cells)
             if len(cells) < width - len(unnamed) and any("\n" in cell for cell in cells):
                 problem = "a quote runs over several lines and leaves the row short. Is it a stray?"
                 raise error_at(name, number, line, problem)
@@ -102,3 +130,5 @@ def source_rows(
             if is_blank(row[column]):
                 del row[column]
         yield number, line, row
+    if longest[2] > max(width, shortest_unfilled):
+        raise overfull(*longest)

@@ -7,6 +7,7 @@ from strop.runtime.errors import DataError
 MAX_ROW_CHARACTERS = 16_000_000
 MAX_COLUMNS = 20_000
 MAX_DEPTH = 100
+MAX_UNPACKED_BYTES = 10**9
 
 SourceRow = tuple[int, int, dict[str, Any]]
 """A row's number in a spreadsheet, its first line in a text editor (0 if none), and its cells."""
