@@ -34,11 +34,12 @@ class Price:
         rates = self.base
         if given is None or written is None:
             return None if rates.input or rates.output else self.per_call * usage.calls
+        calls = usage.calls or 1  # more than one, where attempts with no answer were billed
         for start, dearer in self.tiers:
-            if given > start:
+            if given > start * calls:
                 rates = dearer
         read, stored = usage.cached_input_tokens or 0, usage.cache_write_tokens or 0
-        return self.per_call + 1e-6 * (
+        return self.per_call * calls + 1e-6 * (
             max(given - read - stored, 0) * rates.input
             + read * rates.cache_read
             + stored * rates.cache_write
@@ -54,21 +55,25 @@ def priced(reply: Reply, price: Price | None) -> Reply:
 
 
 def given_price(price: Any) -> Price | None:
-    """The user's `price=(input, output)` or `(input, output, cached input)`."""
+    """The user's `price=(input, output, cache read, cache write)`, or its first two or three."""
     if price is None:
         return None
     match price:
-        case (_, _) | (_, _, _) if all(
+        case (_, _) | (_, _, _) | (_, _, _, _) if all(
             isinstance(rate, int | float) and 0 <= rate < math.inf for rate in price
         ):
-            return Price(Rates(price[0], price[1], price[2 if price[2:] else 0], price[0]))
+            # The providers that report writes to their cache bill them at 1.25 times the input.
+            usual = (price[0], price[1], price[0], 1.25 * price[0])
+            return Price(Rates(*price, *usual[len(price) :]))
     raise ConfigError(
-        "price is (input, output) or (input, output, cached input), in dollars per million "
-        f"tokens, not {price!r}."
+        "price is (input, output), or those and then the rates for cached input and cache writes, "
+        f"in dollars per million tokens, not {price!r}."
     )
 
 
-def list_price(provider: str, model: str, service_tier: str | None = None) -> Price | None:
+def list_price(
+    provider: str, model: str, service_tier: str | None = None, cache_control: Any = None
+) -> Price | None:
     """The price that genai-prices has for a model. Loading it is slow, so ask once."""
     if provider in ("ollama", "compatible", "local"):
         return None
@@ -83,7 +88,8 @@ def list_price(provider: str, model: str, service_tier: str | None = None) -> Pr
         ).model_price
     except LookupError:
         return None
-    kinds = ("input", "output", "cache_read", "cache_write")
+    for_an_hour = isinstance(cache_control, dict) and cache_control.get("ttl") == "1h"
+    kinds = ("input", "output", "cache_read", "cache_write_1h" if for_an_hour else "cache_write")
     given, written, *cached = (getattr(listed, f"{kind}_mtok", None) for kind in kinds)
     if given is None:
         return None

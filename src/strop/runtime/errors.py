@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from strop.runtime.secrets import redact
+from strop.runtime.usage import NO_USAGE, Usage
 
 
 class StropError(Exception):
@@ -20,6 +21,9 @@ class StropError(Exception):
 
     evaluation: Any = None
     """The rows that finished, when this error stopped a run."""
+
+    usage: Usage = NO_USAGE
+    """What the provider billed for a call that failed this way."""
 
 
 class ConfigError(StropError, ValueError):
@@ -114,12 +118,20 @@ class ProviderError(CallError):
         retryable: bool = False,
         retry_after: float | None = None,
         unreachable: bool = False,
+        usage: Usage = NO_USAGE,
     ) -> None:
         super().__init__(message)
+        self.usage = usage
         self.status = status
         self.retryable = retryable
         self.retry_after = retry_after
         self.unreachable = unreachable
+
+
+class BadSampleError(ProviderError, InvalidOutputError):
+    """The provider withheld what the model wrote, as malformed. Another sample may be sound."""
+
+    cause = InvalidOutputError.cause
 
 
 class TimedOutError(CallError, TimeoutError):

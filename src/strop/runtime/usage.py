@@ -50,6 +50,8 @@ class Usage(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
             return "no calls"
         calls = "1 call" if self.calls == 1 else f"{self.calls:,} calls"
         tokens = "tokens unknown" if self.total_tokens is None else f"{self.total_tokens:,} tokens"
+        if self.cached_input_tokens and self.input_tokens:
+            tokens += f" ({self.cached_input_tokens / self.input_tokens:.0%} of input cached)"
         cost = "cost unknown" if self.cost is None else dollars(self.cost)
         return f"{calls}, {tokens}, {cost}"
 

@@ -13,6 +13,7 @@ from canned import FORMATS, KEY, Events, ask, saying, serve
 import strop
 from strop.models.providers import transport
 from strop.runtime.errors import AccessError, ContextOverflowError, ProviderError, RefusedError
+from strop.runtime.messages import Prompt
 
 
 def error(message="No", **fields):
@@ -66,6 +67,16 @@ def gemini_quota(quota):
         ((400, error("This model's maximum prompt length is 8")), ContextOverflowError, "8"),
         ((400, error("Filtered", code="content_filter")), RefusedError, "Filtered"),
         ((403, error("Flagged", metadata={"flagged_input": "x"})), RefusedError, "Flagged"),
+        ((200, error(code="bio_policy")), RefusedError, "No"),
+        ((200, error(code="misalignment_policy_violation")), RefusedError, "No"),
+        ((200, error(code="image_content_policy_violation")), RefusedError, "No"),
+        ((429, error(type="exceeded_current_quota_error")), AccessError, "out of quota"),
+        ((400, error("prompt exceeded max context length by 9")), ContextOverflowError, "by 9"),
+        (
+            (400, error(metadata={"raw": json.dumps(error("Unsafe", code="content_filter"))})),
+            RefusedError,
+            "No: Unsafe",
+        ),
     ],
 )
 async def test_a_fault_that_no_retry_would_mend(reply, kind, words):
@@ -192,3 +203,28 @@ async def test_a_reply_that_was_cut_anywhere_is_truncated(choice):
 async def test_an_error_is_short_and_cannot_steer_a_terminal():
     text = str(await failure((500, error("\x1b[2J" + "long " * 10**5))))
     assert len(text) < 1000 and "\x1b" not in text
+
+
+SCHEMA = {"type": "object", "properties": {"a": {"type": "string"}}}
+
+
+@pytest.mark.parametrize("code", ["tool_use_failed", "json_validate_failed"])
+async def test_a_bad_sample_is_tried_again_and_leaves_the_schema_on(code):
+    bad = (
+        400,
+        error("It did not match the schema", code=code, failed_generation="input is too long"),
+    )
+    async with serve(bad, saying("compatible")) as server:
+        llm, request = server.llm("compatible"), ask(Prompt(schema=SCHEMA))
+        with pytest.raises(strop.InvalidOutputError) as raised:
+            await llm.complete(request)
+        await llm.complete(request)
+    assert raised.value.retryable
+    assert ["response_format" in seen.body for seen in server.seen] == [True, True]
+
+
+async def test_an_older_claude_gets_the_schema_in_its_instructions():
+    refusal = 400, error("'claude-3-haiku-20240307' does not support output format.")
+    async with serve(refusal, saying("anthropic")) as server:
+        await server.llm("anthropic").complete(ask(Prompt(schema=SCHEMA)))
+    assert "JSON Schema" in server.seen[1].body["system"][0]["text"]

@@ -98,6 +98,7 @@ async def test_responses(stream, monkeypatch):
                 store=False,
                 max_output_tokens=50,
                 reasoning={"effort": "low"},
+                include=["reasoning.encrypted_content"],
                 tools=[{"type": "function", **FUNCTION, "strict": False}],
                 text={
                     "format": {
@@ -181,6 +182,7 @@ async def test_anthropic_messages(stream):
             call = sdk.messages.create(
                 model="m",
                 max_tokens=50,
+                cache_control={"type": "ephemeral"},
                 system=[text("S")],
                 messages=[
                     {"role": "user", "content": [text("Q")]},
@@ -227,6 +229,7 @@ async def test_gemini(stream):
     files = [
         part.from_bytes(data=f.data, mime_type=f.media_type) for f in REQUEST.turns[0].attachments
     ]
+    unsigned = base64.urlsafe_b64decode("skip_thought_signature_validator")  # the SDK encodes it
     called = types.FunctionCall(id="a", name="weather", args={"city": "Rome"})
     result = types.FunctionResponse(id="a", name="weather", response={"output": "sunny"})
     declared = types.FunctionDeclaration(
@@ -243,7 +246,7 @@ async def test_gemini(stream):
                     types.UserContent("Q"),
                     types.ModelContent("A"),
                     types.UserContent([*files, "Hi"]),
-                    types.ModelContent(part(function_call=called)),
+                    types.ModelContent(part(function_call=called, thought_signature=unsigned)),
                     types.UserContent(part(function_response=result)),
                 ],
                 config=types.GenerateContentConfig(

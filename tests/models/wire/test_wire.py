@@ -65,7 +65,8 @@ async def test_a_stream_gives_the_reply_of_a_plain_call(provider, calls):
 @every
 async def test_a_stream_without_its_end_is_tried_again(provider):
     _, events = FORMATS[provider]("Hello")
-    async with serve(type(events)(events[:-1])) as server:
+    end = -3 if events[-1] == "[DONE]" else -1  # from the finish reason on
+    async with serve(type(events)(events[:end])) as server:
         with pytest.raises(ProviderError, match="ended before") as raised:
             await server.llm(provider).complete(ask(), len)
     assert raised.value.retryable
@@ -155,6 +156,8 @@ async def test_beside_tools_a_schema_is_no_grammar(provider):
         ("anthropic", "refusal", "refused", ""),
         ("gemini", "MAX_TOKENS", "truncated", "max_tokens=20"),
         ("gemini", "RECITATION", "refused", "RECITATION"),
+        ("gemini", "ESCALATION", "refused", "ESCALATION"),
+        ("gemini", "MODEL_ARMOR", "refused", "MODEL_ARMOR"),
         ("ollama", "length", "truncated", "max_tokens=20"),
     ],
 )
@@ -220,3 +223,75 @@ async def test_claudes_prefix_is_cached_up_to_the_row(provider, model, demos):
     sent = json.dumps(server.seen[0].body)
     assert sent.count("cache_control") == 1
     assert f'"text": "{prompt.messages[-1].content}", "cache_control"' in sent
+
+
+async def sent_to(provider, model, prompt=None, **settings):
+    async with serve(saying(provider)) as server:
+        await server.llm(provider, model, **settings).complete(ask(prompt))
+    return server.seen[0].body
+
+
+@pytest.mark.parametrize(
+    ("model", "effort", "thinking", "level"),
+    [
+        ("claude-haiku-4-5", "low", {"type": "enabled", "budget_tokens": 2048}, None),
+        ("claude-opus-4-5-20251101", "high", {"type": "enabled", "budget_tokens": 12288}, None),
+        ("claude-sonnet-4-20250514", "minimal", {"type": "enabled", "budget_tokens": 1024}, None),
+        ("claude-sonnet-4-5", "none", {"type": "disabled"}, None),
+        ("claude-sonnet-4-6", "high", {"type": "adaptive"}, "high"),
+        ("claude-sonnet-5-5", "none", {"type": "between_tools"}, None),
+        ("claude-opus-5-5", "none", {"type": "adaptive"}, "low"),
+    ],
+)
+async def test_each_claude_gets_the_thinking_that_it_takes(model, effort, thinking, level):
+    body = await sent_to("anthropic", model, reasoning_effort=effort)
+    assert (body["thinking"], body.get("output_config", {}).get("effort")) == (thinking, level)
+
+
+@pytest.mark.parametrize(
+    ("model", "effort", "config"),
+    [
+        ("gemini-2.5-flash", "medium", {"thinkingBudget": 8192}),
+        ("gemini-2.5-flash-lite", "none", {"thinkingBudget": 0}),
+        ("gemini-2.5-pro", "none", {"thinkingBudget": 128}),
+        ("gemini-3.5-flash", "none", {"thinkingLevel": "MINIMAL"}),
+        ("gemini-3.8-flash", "none", {"thinkingLevel": "LOW"}),
+        ("gemini-3.8-flash", "high", {"thinkingLevel": "HIGH"}),
+    ],
+)
+async def test_each_gemini_gets_the_thinking_that_it_takes(model, effort, config):
+    body = await sent_to("gemini", model, reasoning_effort=effort)
+    assert body["generationConfig"]["thinkingConfig"] == config
+
+
+@pytest.mark.parametrize(("model", "asked"), [("gpt-6-luna", True), ("gpt-4.1", False)])
+async def test_only_a_reasoning_model_is_asked_for_its_encrypted_reasoning(model, asked):
+    body = await sent_to("openai", model)
+    assert body.get("include") == (["reasoning.encrypted_content"] if asked else None)
+
+
+async def test_gemini_gets_the_definitions_that_a_tool_refers_to():
+    place = {"type": "string"}
+    schema = {"type": "object", "properties": {"to": {"$ref": "#/definitions/Place"}}}
+    tool = ToolSpec("go", "", schema | {"definitions": {"Place": place}})
+    body = await sent_to("gemini", "m", Prompt(tools=(tool,)))
+    sent = body["tools"][0]["functionDeclarations"][0]["parametersJsonSchema"]
+    assert (sent["properties"]["to"], sent["$defs"]) == (
+        {"$ref": "#/$defs/Place"},
+        {"Place": place},
+    )
+
+
+async def test_a_stream_with_a_finish_reason_needs_no_last_marker():
+    body, events = FORMATS["compatible"]("Hello")
+    async with serve(body, type(events)(events[:-1])) as server:
+        llm = server.llm("compatible")
+        assert await llm.complete(ask()) == await llm.complete(ask(), len)
+
+
+async def test_parsed_content_and_thinking_that_is_only_in_the_total_are_read():
+    usage = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 115}
+    async with serve({"choices": [{"message": {"content": {"a": 1}}}], "usage": usage}) as server:
+        reply = await server.llm("compatible").complete(ask())
+    assert json.loads(reply.message.content) == {"a": 1}
+    assert (reply.usage.output_tokens, reply.usage.reasoning_tokens) == (105, 100)

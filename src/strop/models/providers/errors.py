@@ -14,6 +14,7 @@ from strop.models.wire.base import ReportedError
 from strop.runtime.encoding import to_text
 from strop.runtime.errors import (
     AccessError,
+    BadSampleError,
     ContextOverflowError,
     ProviderError,
     RefusedError,
@@ -41,6 +42,7 @@ _READ = 20_000  # and how many are searched
 _NO_QUOTA = re.compile(
     r"insufficient_quota|credit_balance_exhausted|_spend_limit_(exceeded|reached)"
     r"|organization_usage_limit_exceeded|billing_(error|not_active|hard_limit_reached)"
+    r"|exceeded_current_quota_error"
     r'|"quotaId": ?"[^"]{0,200}PerDay|\blimit: 0\b(?!\.\d)'
 )
 _NO_CREDIT = re.compile(
@@ -57,13 +59,14 @@ _OVERFLOW = re.compile(
     r"|exceeds? the (maximum number of tokens|context (length|window)|available context)"
     r"|exceed context limit|input is too long|maximum (model|prompt) length"
     r"|longer than the model's context|context length of only|reduce the length of the messages"
-    r"|`inputs` tokens \+ `max_new_tokens`",
+    r"|`inputs` tokens \+ `max_new_tokens`|exceeded max context length",
     re.I,
 )
 _FILTERED = re.compile(
-    r'"(content_filter|invalid_prompt|content_policy_violation|cyber_policy|flagged_input)"'
-    r"|content filtering policy"
+    r'"(content_filter|invalid_prompt|flagged_input|(cyber|bio)_policy'
+    r'|(content|image_content|misalignment)_policy_violation)"|content filtering policy'
 )
+_BAD_SAMPLES = ("tool_use_failed", "json_validate_failed")  # Groq's codes
 _UNSUPPORTED = re.compile(
     r"unsupported_(parameter|value)|unknown_parameter|invalid_function_parameters"
     r"|FAILED_PRECONDITION|does not support|Extra inputs are not permitted|Unknown name"
@@ -71,7 +74,7 @@ _UNSUPPORTED = re.compile(
 )
 _SCHEMA = re.compile(
     r"response_?format|schema|structured.output|grammar|guided|output_config\.format|text\.format"
-    r"|response.?mime.?type|can handle the requested parameters",
+    r"|response.?mime.?type|can handle the requested parameters|support output format",
     re.I,
 )
 _STATUS_OF_TYPE = {
@@ -101,8 +104,15 @@ class Rejection(Exception):
             for fault in faults:  # FastAPI quotes the request, whose words are not the server's
                 if isinstance(fault, dict):
                     fault.pop("input", None)
+        self.bad_sample = fields.get("code") in _BAD_SAMPLES
         self.text = redact(to_text(body))[:_READ]
         self.message = redact(to_text(fields.get("message") or self.text))[:_SHOWN]
+        match fields:
+            case {"metadata": {"raw": raw}} if raw:  # OpenRouter passes on its provider's error
+                cause = Rejection(status, to_text(raw).encode())
+                self.bad_sample = cause.bad_sample
+                self.text = f"{cause.text} {self.text}"[:_READ]
+                self.message = f"{self.message}: {cause.message}"[:_SHOWN]
         self.headers = headers or {}
         self.status = _status_within(fields) if status == 200 else status
         self.heading = "reported an error" if status == 200 else f"answered HTTP {status}"
@@ -111,10 +121,14 @@ class Rejection(Exception):
     def blames_schema(self) -> bool:
         if self.status in (500, 501):  # how Ollama and llama.cpp report a schema they cannot use
             return bool(re.search(r"JSON schema|for format|grammar|response_format", self.text))
-        if self.status not in (400, 404, 422):
+        return self.blames(_SCHEMA)
+
+    def blames(self, part: re.Pattern[str]) -> bool:
+        """Whether it finds fault with this part of the request, and not with the row."""
+        if self.status not in (400, 404, 422) or self.bad_sample:
             return False
         about_the_row = _OVERFLOW.search(self.text) or _FILTERED.search(self.text)
-        return not about_the_row and bool(_SCHEMA.search(self.text))
+        return not about_the_row and bool(part.search(self.text))
 
     def error(self, name: str, settings: Iterable[str] = (), key: str = "the key") -> StropError:
         """The error to raise for the model `name`, which was given `settings` and `key`."""
@@ -123,6 +137,8 @@ class Rejection(Exception):
         said = f"{name} {self.heading}: {message.rstrip('.') or 'no message'}."
         invalid = status in (400, 422)
 
+        if self.bad_sample:  # first, since its text quotes the model
+            return BadSampleError(said, status=status, retryable=True)
         if 300 <= status < 400:
             return AccessError(
                 f"{name} {self.heading}, a redirect, which is not followed because the key and "

@@ -1,6 +1,7 @@
 """Anthropic's Messages API."""
 
 import contextlib
+import re
 from collections.abc import AsyncIterator, Iterable
 from typing import ClassVar
 
@@ -11,6 +12,7 @@ from strop.models.wire import schemas
 from strop.models.wire.base import (
     BLANK,
     CONTEXT_WINDOW,
+    THINKING_BUDGETS,
     ReportedError,
     Wire,
     arguments_of,
@@ -24,11 +26,13 @@ from strop.models.wire.base import (
     read_object,
     split_system,
 )
+from strop.models.wire.prefix import CACHE_CONTROL
 from strop.models.wire.schemas import Json
 from strop.runtime.messages import Attachment, Message, Prompt, ToolCall
 from strop.runtime.usage import Usage
 
-_CACHE = {"cache_control": {"type": "ephemeral"}}
+_BEFORE_ADAPTIVE = re.compile(r"claude-(3|4-|(opus|sonnet|haiku)-4(-[015]\b|-\d{8}|$))")
+_ALWAYS_THINKS = re.compile(r"claude-(fable|mythos|opus-5-[56]|sonnet-5-6)")
 _DELTAS = {"text_delta": "text", "thinking_delta": "thinking", "signature_delta": "signature"}
 
 
@@ -44,11 +48,8 @@ class Anthropic(Wire):
             body["stop_sequences"] = listed(body.pop("stop"))
         if isinstance(choice := body.get("tool_choice"), str):
             body["tool_choice"] = {"type": "any" if choice == "required" else choice}
-        if (effort := body.pop("reasoning_effort", None)) == "none":
-            body.setdefault("thinking", {"type": "disabled"})
-        elif effort:
-            body.setdefault("thinking", {"type": "adaptive"})
-            nest(body, "output_config", effort=effort)
+        if effort := body.pop("reasoning_effort", None):
+            self._think(body, effort)
         if prompt.schema:
             nest(body, "output_config", format={"type": "json_schema", "schema": prompt.schema})
         if prompt.tools:
@@ -60,9 +61,24 @@ class Anthropic(Wire):
             body["system"] = [{"type": "text", "text": system}]
         # The prefix is tools, system, demos. Marking its last block caches all of it.
         last = body["messages"][-1]["content"] if demos else body.get("system") or body.get("tools")
-        if last:
-            last[-1] = last[-1] | _CACHE
+        if last and self.marks_prefix:
+            if prompt.tools:  # at the top, it caches an agent's growing conversation too
+                body = CACHE_CONTROL | body
+            # A mark must not expire before a later one, so it lasts as long as the user's own.
+            last[-1] = last[-1] | {key: body.get(key, mark) for key, mark in CACHE_CONTROL.items()}
         return body
+
+    def _think(self, body: Json, effort: str) -> None:
+        if effort == "none" and not _ALWAYS_THINKS.match(self.model):
+            off = "between_tools" if self.model.startswith("claude-sonnet-5-5") else "disabled"
+            body.setdefault("thinking", {"type": off})
+        elif _BEFORE_ADAPTIVE.match(self.model) and effort in THINKING_BUDGETS:
+            # The budget is part of max_tokens, so it must leave room for the answer.
+            budget = min(THINKING_BUDGETS[effort], body["max_tokens"] * 3 // 4)
+            body.setdefault("thinking", {"type": "enabled", "budget_tokens": max(budget, 1024)})
+        else:
+            body.setdefault("thinking", {"type": "adaptive"})
+            nest(body, "output_config", effort="low" if effort in ("none", "minimal") else effort)
 
     def turns(self, messages: Iterable[Message]) -> list[Json]:
         turns: list[Json] = []
@@ -95,7 +111,7 @@ class Anthropic(Wire):
             why = (answer.get("stop_details") or {}).get("explanation") or ""
             return Reply(message, usage, "refused", why)
         if reason == "pause_turn" or not (blocks or reason):
-            raise no_answer(f"it stopped with {reason!r}")
+            raise no_answer(f"it stopped with {reason!r}", usage)
         return Reply(message, usage)
 
     async def gather(self, events: AsyncIterator[bytes], on_text: OnText) -> Json | None:

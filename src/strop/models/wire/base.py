@@ -7,10 +7,11 @@ from typing import Any, ClassVar
 import msgspec
 
 from strop.models.protocol import OnText, Reply
+from strop.models.wire import prefix
 from strop.models.wire.schemas import Json, SchemaDialect
 from strop.runtime.errors import ProviderError
 from strop.runtime.messages import Message, Prompt, ToolCall, ToolSpec
-from strop.runtime.usage import Usage
+from strop.runtime.usage import NO_USAGE, Usage
 
 from_json = msgspec.json.decode
 
@@ -31,6 +32,8 @@ class Wire(ABC):
     dialect: SchemaDialect
     schema_with_tools = True
     """False where a schema becomes a grammar, under which the model could call no tool."""
+    marks_prefix = True
+    """False once a server, such as a gateway, has rejected the fields for prefix caching."""
 
     def __init__(self, provider: str, model: str) -> None:
         self.provider = provider
@@ -58,11 +61,30 @@ class Wire(ABC):
         """Which limit cut a reply off, where the reply does not say."""
         return named_limit(settings)
 
+    def first_turn_fields(self, prompt: Prompt) -> Json:
+        """More of the body, for a request that is a row alone and no longer conversation."""
+        left_alone = prompt.tools or "prompt_cache_options" in prompt.settings
+        return prefix.ONLY_BREAKPOINTS if self._has_breakpoints and not left_alone else {}
+
+    @property
+    def _has_breakpoints(self) -> bool:
+        official = self.provider in ("openai", "azure")
+        return self.marks_prefix and official and prefix.has_breakpoints(self.model)
+
+    def _add_breakpoint(self, body: Json, prompt: Prompt, text_type: str) -> None:
+        if self._has_breakpoints:
+            prefix.mark_last(body[self.turns_key], prefix.INPUT_ROLES, text_type, prefix.BREAKPOINT)
+            body.setdefault("prompt_cache_key", prompt.digest)
+
 
 BLANK = "(empty)"
 """Stands for empty text, which some APIs reject."""
 FILTERED = "A content filter stopped the reply."
 CONTEXT_WINDOW = "the model's context window"
+THINKING_BUDGETS = {"minimal": 512, "low": 2048, "medium": 8192} | dict.fromkeys(
+    ("high", "xhigh", "max"), 24_576
+)
+"""Tokens for each `reasoning_effort`, on the models that take a number. Gemini's is the range."""
 
 
 class ReportedError(Exception):
@@ -77,8 +99,10 @@ def read_object(body: bytes) -> Json:
     return found
 
 
-def no_answer(why: str) -> ProviderError:
-    return ProviderError(f"The reply holds no answer: {why}.", status=200, retryable=True)
+def no_answer(
+    why: str, usage: Usage = NO_USAGE, kind: type[ProviderError] = ProviderError
+) -> ProviderError:
+    return kind(f"The reply holds no answer: {why}.", status=200, retryable=True, usage=usage)
 
 
 def named_limit(settings: Mapping[str, Any]) -> str:

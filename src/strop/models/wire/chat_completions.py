@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import msgspec
 
 from strop.models.protocol import OnText, Reply
-from strop.models.wire import schemas
+from strop.models.wire import prefix, schemas
 from strop.models.wire.base import (
     CONTEXT_WINDOW,
     FILTERED,
@@ -20,6 +20,7 @@ from strop.models.wire.base import (
     no_answer,
 )
 from strop.models.wire.schemas import Json
+from strop.runtime.encoding import to_text
 from strop.runtime.messages import Attachment, Message, Prompt, ToolCall
 from strop.runtime.usage import Usage
 
@@ -84,6 +85,7 @@ class ChatCompletions(Wire):
             body["response_format"] = {"type": "json_schema", "json_schema": described}
         if self.provider == "openrouter":
             self._for_openrouter(body)
+        self._add_breakpoint(body, prompt, "text")
         return body
 
     def _for_openrouter(self, body: Json) -> None:
@@ -91,11 +93,10 @@ class ChatCompletions(Wire):
             nest(body, "reasoning", effort=body.pop("reasoning_effort"))
         if "response_format" in body:  # otherwise a route may ignore the schema
             body["provider"] = {"require_parameters": True, **body.get("provider", {})}
-        if self.model.startswith("anthropic/") and body["messages"]:
-            last = body["messages"][-1]
-            if isinstance(text := last["content"], str) and text:
-                marked = {"type": "text", "text": text, "cache_control": {"type": "ephemeral"}}
-                body["messages"][-1] = {**last, "content": [marked]}
+        claude = self.model.startswith("anthropic/")
+        if self.marks_prefix and (claude or prefix.has_breakpoints(self.model)):
+            roles = (*prefix.INPUT_ROLES, "assistant") if claude else prefix.INPUT_ROLES
+            prefix.mark_last(body["messages"], roles, "text", prefix.CACHE_CONTROL)
 
     def turns(self, messages: Iterable[Message]) -> list[Json]:
         return [_turn(message) for message in messages]
@@ -106,13 +107,14 @@ class ChatCompletions(Wire):
             raise ReportedError(completion.error)
         if completion.object == "error":  # as vLLM and SGLang word one
             raise ReportedError(from_json(body))
+        usage = self._usage(completion.usage)
         if not completion.choices:
-            raise no_answer("its choices are empty")
+            raise no_answer("its choices are empty", usage)
         choice = completion.choices[0]
         reason, said = choice.finish_reason, choice.message
         if choice.error or reason == "error":
             raise ReportedError(choice.error or "generation failed part of the way through")
-        message, usage = _message(said or {}), self._usage(completion.usage)
+        message = _message(said or {})
 
         if reason == "content_filter":
             return Reply(message, usage, "refused", FILTERED)
@@ -123,9 +125,9 @@ class ChatCompletions(Wire):
         if reason == "model_length":
             return Reply(message, usage, "truncated", cut_off(CONTEXT_WINDOW))
         if said is None:
-            raise no_answer("its choice has no message")
+            raise no_answer("its choice has no message", usage)
         if reason in ("abort", "insufficient_system_resource"):
-            raise no_answer(f"the server gave up ({reason})")
+            raise no_answer(f"the server gave up ({reason})", usage)
         return Reply(message, usage)
 
     def _usage(self, used: _TokenCounts | None) -> Usage:
@@ -134,8 +136,10 @@ class ChatCompletions(Wire):
         read = used.prompt_tokens_details or _NO_DETAILS
         reasoning = (used.completion_tokens_details or _NO_DETAILS).reasoning_tokens
         given, written = used.prompt_tokens, used.completion_tokens
-        if reasoning and given and written and used.total_tokens == given + written + reasoning:
-            written += reasoning  # some lookalikes count reasoning apart
+        total = used.total_tokens or 0
+        if given and written is not None and (apart := total - given - written) > 0:
+            # Some lookalikes count reasoning apart, and Gemini's only in the total.
+            written, reasoning = written + apart, reasoning or apart
         cost = float(used.cost) if self.provider == "openrouter" and used.cost is not None else None
         if cost is not None and used.is_byok:  # then `cost` is only OpenRouter's fee
             cost += (used.cost_details or {}).get("upstream_inference_cost") or 0
@@ -168,7 +172,8 @@ class ChatCompletions(Wire):
             for piece in delta.get("reasoning_details") or ():
                 _extend_thought(thoughts, piece)
         else:
-            return None
+            if not reason:  # with one it is whole: Hugging Face's router sends no [DONE]
+                return None
 
         said: Json = {"role": "assistant", "content": None}
         said |= {key: "".join(parts) for key, parts in texts.items()}
@@ -181,7 +186,7 @@ class ChatCompletions(Wire):
 
 
 def _turn(message: Message) -> Json:
-    if message.raw is not None:
+    if isinstance(message.raw, dict):  # a cached turn from Azure may be of the Responses API
         return dict(message.raw)
     turn: Json = {"role": message.role, "content": message.content}
     if message.attachments:
@@ -219,10 +224,12 @@ def _message(said: Json) -> Message:
 
 
 def _text(content: Any) -> str:
-    """Content is text or null, but a list of parts from some lookalikes."""
+    """Content is text or null. Some lookalikes give a list of parts, and Cloudflare parsed JSON."""
     if isinstance(content, str):
         return content
-    return "".join(part["text"] for part in content or () if part["type"] == "text")
+    if content is None or isinstance(content, list):
+        return "".join(part["text"] for part in content or () if part["type"] == "text")
+    return to_text(content)
 
 
 def _extend_call(calls: dict[Any, Json], piece: Json) -> None:

@@ -21,6 +21,7 @@ class _Embeddings(msgspec.Struct):
     data: list[_Item] = []
     embeddings: list[_Item] = []
     usage: Json | None = None
+    gemini_usage: Json | None = msgspec.field(default=None, name="usageMetadata")
     error: Any = None
 
 
@@ -46,6 +47,8 @@ def vectors(reply: bytes, texts: int) -> tuple[list[list[float]], Usage]:
         raise ReportedError(answer.error)
     items = sorted(answer.data or answer.embeddings, key=lambda item: item.index)
     found = [vector for item in items if (vector := item.embedding or item.values)]
+    read = count(answer.usage or {}, "prompt_tokens")
+    usage = Usage(1, count(answer.gemini_usage or {}, "promptTokenCount") or read, 0)
     if len(found) != texts:
-        raise no_answer(f"it has {len(found)} vectors for {texts} texts")
-    return found, Usage(1, count(answer.usage or {}, "prompt_tokens"), 0)
+        raise no_answer(f"it has {len(found)} vectors for {texts} texts", usage)
+    return found, usage

@@ -15,7 +15,7 @@ class EncodedPrompt:
     Without `send_schema`, the schema is asked for in the instructions.
     """
 
-    __slots__ = ("_head", "_tails", "has_schema", "pairs", "settings", "wire")
+    __slots__ = ("_first_turn", "_head", "_tails", "has_schema", "pairs", "settings", "wire")
 
     def __init__(self, wire: Wire, prompt: Prompt, send_schema: bool = True) -> None:
         if send_schema and (wire.schema_with_tools or not schemas.needs_tools(prompt)):
@@ -26,6 +26,8 @@ class EncodedPrompt:
         body = wire.body(prompt)
         body[wire.turns_key] = body.pop(wire.turns_key)  # last, so that more can be appended
         self._head = to_json(body).removesuffix(b"]}")
+        more = wire.first_turn_fields(prompt)
+        self._first_turn = b"," + to_json(more)[1:-1] if more else b""
         self._tails = [
             b"," + to_json(fields)[1:] if fields else b"}"
             for fields in (wire.plain_fields, wire.stream_fields)
@@ -34,7 +36,8 @@ class EncodedPrompt:
     def body(self, turns: tuple[Message, ...], stream: bool = False) -> bytes:
         sent = self.wire.turns(schemas.with_pairs(turns, self.pairs) if self.pairs else turns)
         comma = b"," if sent and not self._head.endswith(b"[") else b""
-        return b"".join((self._head, comma, to_json(sent)[1:], self._tails[stream]))
+        more = self._first_turn if len(turns) == 1 else b""
+        return b"".join((self._head, comma, to_json(sent)[1:], more, self._tails[stream]))
 
     def reply(self, body: bytes) -> Reply:
         """The reply in the shape of the caller's schema. It has a cost only if the body has."""

@@ -8,6 +8,7 @@ from strop.models.protocol import OnText, Reply
 from strop.models.wire import schemas
 from strop.models.wire.base import (
     BLANK,
+    THINKING_BUDGETS,
     Wire,
     arguments_of,
     arguments_text,
@@ -19,12 +20,14 @@ from strop.models.wire.base import (
     split_system,
 )
 from strop.models.wire.schemas import Json
+from strop.runtime.errors import BadSampleError
 from strop.runtime.messages import Message, Prompt, ToolCall
 from strop.runtime.usage import Usage
 
 _TOP_LEVEL = ("safetySettings", "cachedContent", "serviceTier", "toolConfig")
 _MODES = {"none": "NONE", "auto": "AUTO", "required": "ANY"}
-_FILTERS = re.compile("SAFETY|RECITATION|BLOCKLIST|PROHIBITED|SPII|LANGUAGE")
+_FILTERS = re.compile("SAFETY|RECITATION|BLOCKLIST|PROHIBITED|SPII|LANGUAGE|ESCALATION|ARMOR|PUP_")
+_HAS_MINIMAL = re.compile(r"gemini-3(\.[1-6])?-flash|gemma-4")
 _OWN_ID = "strop_"  # starts the id of a call that came with none
 # Gemini refuses a turn whose first call it has not signed, unless the signature is this one.
 _UNSIGNED = {"thoughtSignature": "skip_thought_signature_validator"}
@@ -47,10 +50,8 @@ class Gemini(Wire):
             config["maxOutputTokens"] = config.pop("maxTokens")
         if "stop" in config:
             config["stopSequences"] = listed(config.pop("stop"))
-        if (effort := config.pop("reasoningEffort", None)) == "none":
-            nest(config, "thinkingConfig", thinkingBudget=0)
-        elif effort:
-            nest(config, "thinkingConfig", thinkingLevel=effort.upper())
+        if effort := config.pop("reasoningEffort", None):
+            nest(config, "thinkingConfig", **self._thinking(effort))
         if choice := config.pop("toolChoice", None):
             nest(body, "toolConfig", functionCallingConfig={"mode": _MODES.get(choice, choice)})
         if prompt.schema:
@@ -68,6 +69,15 @@ class Gemini(Wire):
         if system:
             body["systemInstruction"] = {"role": "user", "parts": [{"text": system}]}
         return body | {"generationConfig": config, "contents": self.turns(demos)}
+
+    def _thinking(self, effort: str) -> Json:
+        """A budget for Gemini 2, and else a level. What cannot stop thinking thinks its least."""
+        if "gemini-2" in self.model and effort in ("none", *THINKING_BUDGETS):
+            least = 128 if self.model.endswith("2.5-flash") or "pro" in self.model else 0
+            return {"thinkingBudget": THINKING_BUDGETS.get(effort, least)}
+        if effort in ("none", "minimal"):
+            effort = "minimal" if _HAS_MINIMAL.search(self.model) else "low"
+        return {"thinkingLevel": effort.upper()}
 
     def turns(self, messages: Iterable[Message]) -> list[Json]:
         turns: list[Json] = []
@@ -88,7 +98,7 @@ class Gemini(Wire):
             detail = f"A content filter stopped the prompt ({blocked})."
             return Reply(Message("assistant", ""), usage, "refused", detail)
         if not answer.get("candidates"):
-            raise no_answer("it has no candidates")
+            raise no_answer("it has no candidates", usage)
         candidate = answer["candidates"][0]
         parts, reason = _parts_of(candidate), candidate.get("finishReason") or "STOP"
         called = [part["functionCall"] for part in parts if "functionCall" in part]
@@ -104,8 +114,10 @@ class Gemini(Wire):
         if _FILTERS.search(reason):
             detail = f"A content filter stopped the reply ({reason})."
             return Reply(message, usage, "refused", detail)
-        if not parts or reason.startswith(("MALFORMED", "MISSING", "OTHER")):
-            raise no_answer(f"it stopped with {reason}")
+        if reason.startswith(("MALFORMED", "UNEXPECTED")):
+            raise no_answer(f"it stopped with {reason}", usage, BadSampleError)
+        if not parts or reason.startswith(("MISSING", "OTHER")):
+            raise no_answer(f"it stopped with {reason}", usage)
         return Reply(message, usage)
 
     async def gather(self, events: AsyncIterator[bytes], on_text: OnText) -> Json | None:

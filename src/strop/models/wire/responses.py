@@ -1,5 +1,6 @@
 """OpenAI's Responses API."""
 
+import re
 from collections.abc import AsyncIterator, Iterable
 
 from strop.models.protocol import OnText, Reply
@@ -19,6 +20,8 @@ from strop.models.wire.base import (
 from strop.models.wire.schemas import Json
 from strop.runtime.messages import Attachment, Message, Prompt, ToolCall
 from strop.runtime.usage import Usage
+
+_REASONS = re.compile(r"(o\d|gpt-[5-9])(?!.*-chat)")
 
 
 class Responses(Wire):
@@ -46,7 +49,13 @@ class Responses(Wire):
         if prompt.schema:
             described = {"name": "outputs", "schema": prompt.schema, "strict": True}
             nest(body, "text", format={"type": "json_schema", **described})
-        return body | {"input": self.turns(prompt.messages)}
+        reasons = "reasoning" in body or _REASONS.match(self.model)
+        if reasons and not body["store"] and self.provider in ("openai", "azure"):
+            # Nothing is stored, so reasoning can go back with a tool's result only in this form.
+            body.setdefault("include", ["reasoning.encrypted_content"])
+        body["input"] = self.turns(prompt.messages)
+        self._add_breakpoint(body, prompt, "input_text")
+        return body
 
     def turns(self, messages: Iterable[Message]) -> list[Json]:
         return [item for message in messages for item in _items(message)]
@@ -76,9 +85,9 @@ class Responses(Wire):
             detail = "" if reason in (None, "max_output_tokens") else cut_off(reason)
             return Reply(message, usage, "truncated", detail)
         if status not in (None, "completed"):
-            raise no_answer(f"its status is {status!r}")
+            raise no_answer(f"its status is {status!r}", usage)
         if not (spoken or calls):
-            raise no_answer("its output has no message")
+            raise no_answer("its output has no message", usage)
         return Reply(message, usage)
 
     async def gather(self, events: AsyncIterator[bytes], on_text: OnText) -> Json | None:
@@ -102,7 +111,7 @@ class Responses(Wire):
 
 
 def _items(message: Message) -> list[Json]:
-    if message.raw is not None:
+    if isinstance(message.raw, list):  # a cached turn from Azure may be of Chat Completions
         return list(message.raw)
     if call := message.call:
         return [{"type": "function_call_output", "call_id": call.id, "output": message.content}]

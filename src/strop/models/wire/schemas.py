@@ -73,11 +73,12 @@ class _Translation:
         if "const" in rest:
             rest["enum"] = [rest.pop("const")]
         made = {key: rest.pop(key) for key in list(rest) if key in _STRUCTURE}
-        if defs := rest.pop("$defs", None):
+        if defs := rest.pop("definitions", {}) | rest.pop("$defs", {}):  # the older name too
             made["$defs"] = {name: self.node(each) for name, each in defs.items()}
 
         if "$ref" in rest:
-            made["anyOf"] = [{"$ref": rest.pop("$ref")}]  # a reference may have no siblings
+            reference = rest.pop("$ref").replace("#/definitions/", "#/$defs/")
+            made["anyOf"] = [{"$ref": reference}]  # a reference may have no siblings
         elif options := rest.pop("anyOf", None) or rest.pop("oneOf", None):
             made["anyOf"] = self._options(options)
         elif made.get("type") == "object":
