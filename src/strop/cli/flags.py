@@ -138,9 +138,16 @@ class DataFlags:
         str | None, Option(help="The data file's encoding, if it is an unusual one.")
     ] = None
     sheet: Annotated[str | None, Option(help="The sheet of an Excel file.")] = None
+    header: Annotated[
+        str | None, Option(help="The header's row, or names for a file with none, as in q,target.")
+    ] = None
 
     def read(self, path: Path) -> Any:
-        return strop.read_data(path, **vars(self)) if self.encoding or self.sheet else path
+        options = _given(vars(self))
+        if self.header:
+            names = [name.strip() for name in self.header.split(",")]
+            options["header"] = int(self.header) if self.header.isdecimal() else names
+        return strop.read_data(path, **options) if options else path
 
 
 @dataclass(frozen=True)

@@ -65,7 +65,7 @@ class Converter:
         value = self.value(cell)
         if not self._single:
             return value
-        if type(value) is str and self.field.core is not str and value.lstrip().startswith("["):
+        if type(value) is str and value.lstrip().startswith("[") and self._may_hold_lists:
             value = self._parse(value)
         if isinstance(value, list | tuple):
             return [item for item in map(self.value, value) if item is not None] or None
@@ -75,6 +75,15 @@ class Converter:
     def names_files(self) -> bool:
         kinds = get_args(self.field.core)[:1] if self.field.is_list else [self.field.core]
         return any(isinstance(kind, type) and issubclass(kind, Attachment) for kind in kinds)
+
+    @cached_property
+    def _may_hold_lists(self) -> bool:
+        """Text may have brackets of its own, so all its column must be lists that pandas wrote."""
+        if self.field.core is not str:
+            return True
+        cells = filter(None, self.table.whole_column(self.column))
+        ends = {text[:2] + text[-1] for text in map(str, cells)}
+        return bool(self.table.separator) and "[']" in ends and ends <= {"[']", '["]', "[]]"}
 
     @cached_property
     def _single(self) -> bool:

@@ -184,3 +184,16 @@ def test_arrays_as_pandas_writes_them_are_read_back(kind, cell, value):
 def test_a_shortened_or_unclear_list_is_refused(cell):
     with pytest.raises(DataError, match="not JSON"):
         received("list[int]", cell)
+
+
+@pytest.mark.parametrize(
+    ("targets", "read"),
+    [
+        ([["Leonardo", "da Vinci"], ["it's"]], [["Leonardo", "da Vinci"], ["it's"]]),
+        ([["a", "b"], "plain"], ["['a', 'b']", "plain"]),
+        (['["a", "b"]'], ['["a", "b"]']),
+    ],
+)
+def test_a_column_of_pandas_lists_holds_several_right_texts(targets, read):
+    pd.DataFrame({"q": "?", "target": targets}).to_csv("a.csv", index=False)
+    assert [each.row.target for each in Dataset("a.csv", strop.signature("q -> a"))] == read
