@@ -3,7 +3,10 @@
 Each command's file imports the library inside its function, so that `--help` stays quick.
 """
 
+import os
 import sys
+from contextlib import redirect_stderr, redirect_stdout
+from typing import Any, TextIO
 
 import typer
 
@@ -38,11 +41,30 @@ _FLAGS = {
 }
 
 
+class _Output:
+    """A stream whose reader may leave, as `head` does, with no effect on the run or its gate."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        try:
+            self._stream.write(text)
+            self._stream.flush()
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
 def main() -> None:
-    try:
-        app()
-    except Exception as error:  # Python's own exit code for this would read as a regression
-        sys.exit(_report(error))
+    with redirect_stdout(_Output(sys.stdout)), redirect_stderr(_Output(sys.stderr)):
+        try:
+            app()
+        except Exception as error:  # Python's own exit code for this would read as a regression
+            sys.exit(_report(error))
 
 
 def _report(error: Exception) -> Exit:

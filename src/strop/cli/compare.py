@@ -1,47 +1,38 @@
 """`strop compare`: tell whether a change helped, and fail a CI job if it did not."""
 
-import sys
 from pathlib import Path
 from typing import Annotated, Literal
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
 import strop
-from strop.cli import exits, flags
+from strop.cli import flags
+from strop.cli.gating import GateFlags
 
 
+@flags.with_flag_groups
 def compare(
-    base: Annotated[Path, Argument(help="The log to compare against.")],
-    new: Annotated[list[Path], Argument(help="The new log. Several give a ranking.")],
-    metric: Annotated[str | None, Option(help="Which score, if the runs have several.")] = None,
-    cluster: Annotated[
-        str | None, Option(metavar="COLUMN", help="Rows with equal values here are related.")
-    ] = None,
-    by: Annotated[
-        str | None, Option(metavar="COLUMN", help="Break the result down by this column.")
-    ] = None,
-    fail_if: Annotated[
-        Literal["worse", "not-better"] | None,
-        Option(help="Exit with 1 if a new run is so, or with 3 if that cannot be judged."),
-    ] = None,
+    base: Annotated[str, Argument(help="The run to compare against: its log, or its name.")],
+    new: Annotated[list[str], Argument(help="The new run. Several give a ranking.")],
+    *,
+    metric: Annotated[str | None, Option(help="Keep to one of the runs' metrics.")] = None,
+    gating: GateFlags,
+    dir: Annotated[Path | None, Option(help="The log folder, to find runs by name in.")] = None,
     format: Annotated[
         Literal["text", "markdown", "json"], Option(help="Markdown suits a pull-request comment.")
     ] = "text",
     as_json: flags.JsonFlag = False,
 ) -> None:
     """Compare runs on the rows that they share."""
-    from strop.comparison.gates import CANNOT_TELL
-    from strop.display.text import inert
+    from strop.evaluation.result import find_run
 
-    result = strop.compare(base, *new, metric=metric, cluster=cluster, by=by)
+    baseline, *runs = (find_run(run, dir) for run in (base, *new))
+    if base == baseline.name and baseline.log_path in [run.log_path for run in runs]:
+        raise strop.ConfigError(f"The newest run called {base!r} would be compared with itself.")
+    result = strop.compare(baseline, *runs, metric=metric, cluster=gating.cluster, by=gating.by)
+    suite = gating.suite(result)
     if as_json or format == "json":
         flags.print_json(result.to_dict())
     else:
         print(result.to_markdown() if format == "markdown" else result)
-    if fail_if and (obstacles := result.obstacles(fail_if)):
-        print(inert("\n".join([CANNOT_TELL, *obstacles])), file=sys.stderr)
-        raise Exit(exits.Exit.INCOMPLETE)
-    if fail_if and result.fails(fail_if):
-        how = "worse than" if fail_if == "worse" else "not shown to be better than"
-        print(f"{'A' if len(new) > 1 else 'The'} new run is {how} the base.", file=sys.stderr)
-        raise Exit(exits.Exit.REGRESSION)
+    gating.finish([suite])

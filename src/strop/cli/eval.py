@@ -3,12 +3,16 @@
 import contextlib
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
 import strop
-from strop.cli import exits, flags
+from strop.cli import flags
+from strop.cli.gating import BY_METRIC, GateFlags, by_metric
+
+if TYPE_CHECKING:
+    from strop.display.checks import Suite
 
 
 @flags.with_flag_groups
@@ -28,10 +32,23 @@ def evaluate(
     dry_run: Annotated[
         bool, Option("--dry-run", help="Estimate calls and cost, and stop.")
     ] = False,
-    min_score: Annotated[float | None, Option(help="Exit with 1 if the score is worse.")] = None,
+    min_score: Annotated[
+        list[str] | None, Option(metavar=BY_METRIC, help="Exit with 1 if a score is worse.")
+    ] = None,
+    against: Annotated[
+        str | None, Option(metavar="RUN", help="A baseline to compare with: its log, or its name.")
+    ] = None,
+    gating: GateFlags,
     as_json: flags.JsonFlag = False,
 ) -> None:
     """Evaluate a program on data."""
+    from strop.evaluation.result import find_run
+    from strop.runtime.checks import check_names
+
+    limits = by_metric("--min-score", min_score)
+    gating.gate()  # so that a bad flag shows before anything is spent
+    if not against and (gating.fail_if or gating.margin or gating.by):
+        raise strop.ConfigError("--fail-if, --margin and --by need a baseline. Pass --against.")
     given = running.options(
         llm=solver.model(), epochs=epochs, resume=True if resume == "last" else resume
     )
@@ -42,7 +59,7 @@ def evaluate(
                 "For a Python file, --target, --judge and --scorer-arg need --scorer."
             )
         metrics = scoring.scorer and scoring.metrics()
-        if signature or prompt.instructions or prompt.cot or reading.encoding or reading.sheet:
+        if signature or prompt.instructions or prompt.cot or any(vars(reading).values()):
             raise strop.ConfigError(f"{file} sets the program and its data. Change them there.")
         tasks = _tasks_in(Path(file), task_name)
         for task in tasks:
@@ -54,7 +71,12 @@ def evaluate(
             'A data file needs --signature "inputs -> outputs" and --llm provider/model.'
         )
 
+    if against and len(tasks) > 1:
+        raise strop.ConfigError(f"--against is for one task. Choose it, as in {file}:TASK.")
+    baseline = against and find_run(against, (tasks[0].options | given).get("dir"), whole=True)
+
     results: list[Any] = []
+    change = None
     try:
         for task in tasks:
             with contextlib.redirect_stdout(sys.stderr):  # whatever users' code prints
@@ -62,12 +84,19 @@ def evaluate(
                 results.append(task.estimate(**options) if dry_run else task.eval(**options))
             if not as_json:
                 print(results[-1])
+        if baseline and not dry_run:
+            change = strop.compare(baseline, results[0], cluster=gating.cluster, by=gating.by)
+            if not as_json:
+                print(f"\n{change}")
     finally:
         if as_json and results:
-            summaries = [result.to_dict() for result in results]
+            more = {"comparison": change.to_dict()} if change else {}
+            summaries = [result.to_dict() | more for result in results]
             flags.print_json(summaries if len(tasks) > 1 else summaries[0])
     if not dry_run:
-        raise Exit(max(_exit_code(result, min_score) for result in results))
+        check_names(limits[1], [name for run in results for name in run.totals.scores], "metric")
+        suites = [_suite(run, *limits) for run in results]
+        gating.finish([*suites, gating.suite(change)] if change else suites)
 
 
 def _on_top_of(task: "strop.Task", given: dict[str, Any]) -> Any:
@@ -110,18 +139,17 @@ def _tasks_in(path: Path, wanted: str) -> "list[strop.Task]":
     return list(chosen)
 
 
-def _exit_code(result: "strop.Evaluation", limit: float | None) -> exits.Exit:
-    outages = result.totals.lost
-    if result.status != "complete" or outages == result.n_samples:
-        return exits.Exit.INCOMPLETE
-    if limit is None:
-        return exits.Exit.OK
-    try:
-        result.assert_score(limit)
-    except strop.CheckError as failed:
-        print(failed, file=sys.stderr)
-    else:
-        return exits.Exit.OK
-    if outages:
-        print(f"The provider failed {outages:,} samples. Use --resume for those.", file=sys.stderr)
-    return exits.Exit.INCOMPLETE if outages else exits.Exit.REGRESSION
+def _suite(run: "strop.Evaluation", first: float | None, named: dict[str, float]) -> "Suite":
+    """The run's checks, given the limit for its first metric and those for metrics by name."""
+    from strop.display.checks import Suite
+    from strop.evaluation.shortfall import completion_check, score_check, shortfall
+
+    limits = {} if first is None else {str(run.metric): first}
+    limits |= {name: limit for name, limit in named.items() if name in run.totals.scores}
+    checks = {name: score_check(run[name], limit) for name, limit in limits.items()}
+    reports = [shortfall(run[name]) for name in checks if checks[name].outcome == "failure"]
+    for report in reports:
+        print(report, file=sys.stderr)
+    return Suite(
+        run.name, [completion_check(run), *checks.values()], "\n".join(reports) or str(run)
+    )

@@ -6,7 +6,7 @@ from typing import overload
 from strop.comparison.comparison import Comparison
 from strop.comparison.pairing import pair_rows
 from strop.comparison.ranking import Ranking
-from strop.evaluation.result import Evaluation, read_log
+from strop.evaluation.result import Evaluation, find_run
 from strop.evaluation.task import Task
 from strop.runtime.errors import ConfigError
 
@@ -43,8 +43,9 @@ def compare(
 ) -> Comparison | Ranking:
     """Tell whether `b` is better than `a`, on the rows they share. More runs give a ranking.
 
-    A run is an evaluation or the path of its log. `metric` names one of several scores, `cluster`
-    a column whose equal values mark related rows, and `by` a column to break the result down by.
+    A run is an evaluation, the path of its log, or its name for the newest of that name. `metric`
+    keeps to one of several scores, `cluster` is a column whose equal values mark related rows, and
+    `by` a column to break the result down by.
 
     >>> change = compare(before, after)
     >>> change.verdict, change.difference, change.ci, change.broken
@@ -52,12 +53,12 @@ def compare(
     pairing = pair_rows([_evaluation(run) for run in (a, b, *more)], metric, cluster, by)
     if more:
         return Ranking(pairing)
-    return Comparison(pairing, pairing.sides[0], pairing.sides[1])
+    return Comparison(pairing, pairing.sides[0], pairing.sides[1], pairing.level)
 
 
 def _evaluation(run: Comparable) -> Evaluation:
     if isinstance(run, str | os.PathLike):
-        return read_log(run)
+        return find_run(run)
     found = run.evaluation if isinstance(run, Task) else run
     if not isinstance(found, Evaluation):
         what = "a task that has not been run" if found is None and run else type(run).__name__

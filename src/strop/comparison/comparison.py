@@ -3,8 +3,9 @@
 from typing import TYPE_CHECKING, Any
 
 from strop.comparison.findings import ChangedRow, Findings
-from strop.comparison.gates import Gate, Gated, fails
+from strop.comparison.gates import Gate, Gated
 from strop.comparison.report import as_data, as_report
+from strop.display.checks import Check
 from strop.display.report import Report
 
 if TYPE_CHECKING:
@@ -15,7 +16,9 @@ class Comparison(Findings, Gated):
     """`b` against `a`. Print it for the whole story.
 
     `difference` is b's mean minus a's over the `n_rows` that they share, and `ci` is its interval.
-    The `verdict` is `"inconclusive"` while that interval holds 0.
+    The `verdict` is `"inconclusive"` while that interval holds 0, and `"incomparable"`, with a
+    `reason`, if the difference may not be the programs'. With several metrics these are the first
+    one's, and `metrics["name"]` has another's.
     """
 
     def get_changed_rows(self) -> "pd.DataFrame":
@@ -27,17 +30,8 @@ class Comparison(Findings, Gated):
         frame = pd.DataFrame(lines, columns=["change", *ChangedRow.__annotations__], dtype=object)
         return frame.astype({"score_a": float, "score_b": float, "epoch_a": int, "epoch_b": int})
 
-    def obstacles(self, gate: Gate) -> list[str]:
-        """Why the gate cannot be judged: a partial run, another scorer or targets, or an outage."""
-        found = [note.text for note in self.pairing.notes if note.blocks]
-        answered = self._test.without_lost
-        if answered is None or fails(gate, answered.verdict) != self.fails(gate):
-            found.append("The outcome hangs on rows lost to timeouts or the provider. Rerun them.")
-        return found
-
-    def fails(self, gate: Gate) -> bool:
-        """Whether the verdict is `"worse"`, or `"not-better"`."""
-        return fails(gate, self.verdict)
+    def checks(self, gate: Gate) -> list[Check]:
+        return gate.checks(self)
 
     def to_dict(self, limit: int | None = None) -> dict[str, Any]:
         """Everything as JSON data, with at most `limit` fixed and `limit` broken rows."""

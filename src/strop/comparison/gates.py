@@ -1,42 +1,97 @@
 """Passing or failing a test or a CI job on a comparison."""
 
 from abc import abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Literal
 
+from strop.comparison.findings import Findings
+from strop.display.checks import Check, enforce
 from strop.display.report import Reported
-from strop.runtime.errors import CheckError
-from strop.stats.paired import Verdict
+from strop.display.text import numbers, one_line
+from strop.runtime.encoding import to_text
+from strop.stats.margins import Margin, margins_by_metric
+from strop.stats.paired import PairedTest
 
-Gate = Literal["worse", "not-better"]
-CANNOT_TELL = "The runs cannot be judged as they are."
+
+@dataclass(frozen=True)
+class Gate:
+    """What a new run must show.
+
+    No metric and no group may be shown to be worse. A metric with a `margin` must instead be shown
+    to lose less than that. With `"not-better"`, the first metric must be shown to be better.
+    """
+
+    fail_if: Literal["worse", "not-better"] = "worse"
+    margin: Margin = None
+
+    def margins(self, metrics: list[str]) -> Mapping[str, float]:
+        """For each metric that has one, the loss that must be ruled out."""
+        must_gain = {metrics[0]: 0.0} if self.fail_if == "not-better" else {}
+        return margins_by_metric(self.margin, metrics) | must_gain
+
+    def checks(self, comparison: Findings) -> list[Check]:
+        margins = self.margins(list(comparison.metrics))
+        found = comparison.metrics.items()
+        return [check for name, each in found for check in _checks(each, margins.get(name))]
 
 
-def fails(gate: Gate, verdict: Verdict) -> bool:
-    return verdict == "worse" if gate == "worse" else verdict != "better"
+def _checks(found: Findings, margin: float | None) -> Iterator[Check]:
+    subject, test = f"{found.sides[1].label} on {found.metric}", found.test
+
+    def falls(test: PairedTest) -> bool:
+        return test.shows_loss(margin or 0.0)
+
+    def passes(test: PairedTest) -> bool:
+        return not falls(test) if margin is None else test.rules_out_loss(margin)
+
+    goal = (
+        "is not worse"
+        if margin is None
+        else f"loses less than {margin:g}"
+        if margin
+        else "is better"
+    )
+    name = f"{subject} {goal}"
+    unfinished = found.provisional and "A run is partial, or still running."
+    if reason := found.reason or unfinished or found.doubt(passes):
+        yield Check(name, "error", f"The runs cannot be judged as they are. {reason}")
+        return
+    if passes(test):
+        yield Check(name)
+    else:
+        difference = "the difference is {} ({} to {})".format(
+            *numbers(found.difference, *found.ci, signed=True)
+        )
+        claim = f"{subject} is worse" if margin is None else f"It is not shown that {name}"
+        yield Check(name, "failure", f"{claim}: {difference}.")
+
+    for cell, within in found.group_tests:
+        where = f"where {found.pairing.by} is {one_line(to_text(cell), 40)}"
+        name = f"{subject} is not worse {where}"
+        if within.hangs_on(within.lost, falls):
+            yield Check(name, "error", f"The outcome {where} hangs on lost rows. Rerun them.")
+        elif falls(within):
+            yield Check(name, "failure", f"{subject} is worse {where}.")
+        else:
+            yield Check(name)
 
 
 class Gated(Reported):
     """A result that a test or a CI job can pass or fail on."""
 
     @abstractmethod
-    def fails(self, gate: Gate) -> bool: ...
+    def checks(self, gate: Gate) -> list[Check]: ...
 
-    @abstractmethod
-    def obstacles(self, gate: Gate) -> list[str]: ...
+    def assert_not_worse(self, *, margin: Margin = None) -> None:
+        """Fail a test, showing the report, if a new run is worse or cannot be compared.
 
-    def assert_not_worse(self) -> None:
-        """Fail a test, showing the report, if a new run is worse or cannot be compared."""
+        With a `margin`, or one for each metric by name, fail unless a larger loss is ruled out.
+        """
         __tracebackhide__ = True
-        self._enforce("worse")
+        enforce(self.checks(Gate("worse", margin)), self)
 
-    def assert_better(self) -> None:
-        """Fail a test unless every new run is shown to be better."""
+    def assert_better(self, *, margin: Margin = None) -> None:
+        """Fail a test unless every new run is better on the first metric, and worse on no other."""
         __tracebackhide__ = True
-        self._enforce("not-better")
-
-    def _enforce(self, gate: Gate) -> None:
-        __tracebackhide__ = True
-        if obstacles := self.obstacles(gate):
-            raise CheckError(f"{CANNOT_TELL} {' '.join(obstacles)}\n{self}")
-        if self.fails(gate):
-            raise CheckError(str(self))
+        enforce(self.checks(Gate("not-better", margin)), self)

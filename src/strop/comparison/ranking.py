@@ -10,12 +10,13 @@ from strop.comparison import report as words
 from strop.comparison.comparison import Comparison
 from strop.comparison.gates import Gate, Gated
 from strop.comparison.pairing import Pairing
+from strop.display.checks import Check
 from strop.display.report import Report, TableSection, first_of
-from strop.display.text import number
+from strop.display.text import numbers
 from strop.evaluation.result import Evaluation
 from strop.evaluation.rows import groups_of
 from strop.runtime.encoding import plain, to_text
-from strop.stats.statistic import LEVEL, corrected_level, take
+from strop.stats.statistic import corrected_level, take
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Ranking(Gated):
     def __init__(self, pairing: Pairing) -> None:
         self.pairing = pairing
         self.n_pairs = math.comb(len(pairing.sides), 2)
-        self.level = corrected_level(LEVEL, self.n_pairs)
+        self.level = corrected_level(pairing.level, self.n_pairs)
         self.notes = [note.text for note in pairing.notes]
         self._comparisons: dict[tuple[int, int], Comparison] = {}
 
@@ -74,21 +75,25 @@ class Ranking(Gated):
         """The run that is shown to be better than every other, if there is one."""
         first, *others = self.standings
         clear = all(self.between(first.index, other.index).verdict == "worse" for other in others)
-        return first if clear else None
+        return first if clear and not self.reason else None
 
-    def fails(self, gate: Gate) -> bool:
-        """Whether any later run fails against the first."""
-        return any(pair.fails(gate) for pair in self._with_first())
+    @cached_property
+    def reason(self) -> str | None:
+        """Why some of the runs are incomparable, if they are."""
+        reasons = (self.between(a, b).reason for a, b in self._pairs())
+        return next(filter(None, reasons), None)
 
-    def obstacles(self, gate: Gate) -> list[str]:
-        """Why the gate cannot be judged."""
-        found = (text for pair in self._with_first() for text in pair.obstacles(gate))
-        return list(dict.fromkeys(found))
+    def checks(self, gate: Gate) -> list[Check]:
+        """Those of each later run against the first."""
+        later = range(1, len(self.pairing.sides))
+        return [check for n in later for check in self.between(0, n).checks(gate)]
 
     def to_dict(self) -> dict[str, Any]:
         """Everything as JSON data. Runs are referred to by their `index`."""
         data = {
             **words.pairing_as_data(self.pairing, self.level),
+            "comparable": not self.reason,
+            "reason": self.reason,
             "winner": self.winner and self.winner.index,
             "standings": [
                 {"index": each.index, "rank": each.rank}
@@ -104,21 +109,26 @@ class Ranking(Gated):
 
     def report(self) -> Report:
         pairing, leader = self.pairing, self.standings[0]
+        runs = f"{len(pairing.sides)} runs"
         title = f"{leader.label} {'is the best' if self.winner else 'leads, but not clearly,'} of"
+        title = f"The {runs} are incomparable" if self.reason else f"{title} {runs}"
+        metrics = f" and {1 + len(pairing.others)} metrics" if pairing.others else ""
         direction = "" if leader.evaluation.higher_is_better else " (lower is better)"
         facts = [
-            *(("NOTE", note) for note in self.notes),
+            *words.warnings(self.reason, self.notes),
             ("metric", f"{leader.evaluation.metric}{direction}"),
             ("rows", words.shared_rows(pairing)),
-            ("intervals", f"{100 * self.level:.4g}% each, corrected for {self.n_pairs} pairs"),
+            (
+                "intervals",
+                f"{100 * self.level:.4g}% each, corrected for {self.n_pairs} pairs{metrics}",
+            ),
         ]
         tables = [self._standings_table(), *map(self._against, dict.fromkeys([leader.index, 0]))]
+        tables += [self._against(0, other.sides[0].evaluation.metric) for other in pairing.others]
         if pairing.by:
             tables.append(self._groups_table())
-        return Report(f"{title} {len(pairing.sides)} runs", facts, tables)
-
-    def _with_first(self) -> list[Comparison]:
-        return [self.between(0, n) for n in range(1, len(self.pairing.sides))]
+        provisional = any(side.evaluation.provisional for side in pairing.sides)
+        return Report(title + words.PROVISIONAL * provisional, facts, tables)
 
     def _pairs(self) -> list[tuple[int, int]]:
         return list(itertools.combinations(range(len(self.pairing.sides)), 2))
@@ -128,6 +138,7 @@ class Ranking(Gated):
         known = {
             name: how for name, how in words.AMOUNTS.items() if any(row[name] for row in amounts)
         }
+        scores = numbers(*(each.mean_score for each in self.standings))
         return TableSection(
             "Standings, with amounts for an answer",
             ["rank", "run", "score", "failures", *(label for label, _ in known.values())],
@@ -135,28 +146,28 @@ class Ranking(Gated):
                 [
                     str(each.rank),
                     each.label,
-                    number(each.mean_score),
+                    score,
                     f"{each.evaluation.totals.causes.total():,}",
                     *(
                         "unknown" if (amount := row[name]) is None else write(amount)
                         for name, (_, write) in known.items()
                     ),
                 ]
-                for each, row in zip(self.standings, amounts, strict=True)
+                for each, score, row in zip(self.standings, scores, amounts, strict=True)
             ],
             quoted=[1],
         )
 
-    def _against(self, base: int) -> TableSection:
+    def _against(self, base: int, metric: str | None = None) -> TableSection:
         pairs = [self.between(base, each.index) for each in self.standings if each.index != base]
+        pairs = [pair.metrics[metric] for pair in pairs] if metric else pairs
         return TableSection(
-            f"Against {self.pairing.sides[base].label}",
+            f"Against {self.pairing.sides[base].label}" + f", on {metric}" * bool(metric),
             ["run", "difference", "interval", "fixed", "broken", "verdict"],
             [
                 [
                     pair.sides[1].label,
-                    words.signed(pair.difference),
-                    words.signed_range(pair.ci),
+                    *words.difference_and_range(pair.difference, pair.ci),
                     f"{pair.n_fixed:,}",
                     f"{pair.n_broken:,}",
                     pair.verdict,
@@ -176,9 +187,8 @@ class Ranking(Gated):
                 [
                     to_text(value),
                     f"{len(positions):,}",
-                    *(
-                        number(side.statistic.estimate(take(side.values, positions)))
-                        for side in sides
+                    *numbers(
+                        *(side.statistic.estimate(take(side.values, positions)) for side in sides)
                     ),
                 ]
                 for value, positions in groups[: words.MOST_GROUPS]

@@ -1,12 +1,13 @@
 """A comparison in words and tables, and as data."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal
 
-from strop.comparison.findings import Findings
-from strop.comparison.pairing import Pairing, Side
+from strop.comparison.findings import Findings, Group
+from strop.comparison.pairing import Pairing
+from strop.comparison.sides import Side
 from strop.display.report import DiffSection, Report, TableSection, first_of
-from strop.display.text import number
+from strop.display.text import number, numbers
 from strop.evaluation.rows import shown
 from strop.runtime.encoding import plain, to_text
 from strop.runtime.usage import dollars
@@ -14,6 +15,8 @@ from strop.stats.statistic import Interval
 
 # These keep a report readable, and within the size of a pull-request comment.
 MOST_ROWS, MOST_GROUPS, _MOST_CHANGES, _MOST_DIFFS = 10, 30, 12, 6
+PROVISIONAL = " (provisional)"
+_RESULT = ["before", "after", "difference", "interval", "verdict"]
 
 AMOUNTS: dict[str, tuple[str, Callable[[float], str]]] = {
     "cost": ("cost", dollars),
@@ -23,20 +26,16 @@ AMOUNTS: dict[str, tuple[str, Callable[[float], str]]] = {
 
 
 def as_report(comparison: Findings) -> Report:
-    a, b = comparison.sides
-    title = {
-        "better": f"{b.label} is better than {a.label}",
-        "worse": f"{b.label} is worse than {a.label}",
-        "inconclusive": f"{b.label} against {a.label} is inconclusive",
-    }[comparison.verdict]
-    tables = [_groups(comparison), _rows(comparison, "broken"), _rows(comparison, "fixed")]
+    tables = [_metrics(comparison), *map(_groups, comparison.metrics.values())]
+    tables += [_rows(comparison, "broken"), _rows(comparison, "fixed")]
+    tables += [_rows(other, "broken", f" on {other.metric}") for other in _fallen(comparison)]
     diffs = [
         DiffSection(change.address, lines)
         for change in comparison.changes
         if (lines := change.lines)
     ]
     sections: list[TableSection | DiffSection] = [table for table in tables if table.rows]
-    return Report(title, list(_facts(comparison)), [*sections, *diffs[:_MOST_DIFFS]])
+    return Report(_title(comparison), list(_facts(comparison)), [*sections, *diffs[:_MOST_DIFFS]])
 
 
 def as_data(comparison: Findings, limit: int | None) -> dict[str, Any]:
@@ -46,6 +45,8 @@ def as_data(comparison: Findings, limit: int | None) -> dict[str, Any]:
         "a": side_as_data(a),
         "b": side_as_data(b),
         **pairing_as_data(comparison.pairing, comparison.level),
+        "comparable": not comparison.reason,
+        "headline": _title(comparison),
         "rows_needed": comparison.rows_needed,
         "advice": advice(comparison),
         "changes": [change.to_dict() for change in comparison.changes],
@@ -56,8 +57,12 @@ def as_data(comparison: Findings, limit: int | None) -> dict[str, Any]:
 
 
 def verdict_as_data(comparison: Findings) -> dict[str, Any]:
-    names = ("verdict", "difference", "ci", "n_fixed", "n_broken", "groups")
-    return {name: getattr(comparison, name) for name in names}
+    names = ("verdict", "reason", "difference", "ci", "n_fixed", "n_broken", "groups")
+    metrics = {
+        metric: {name: getattr(found, name) for name in names}
+        for metric, found in comparison.metrics.items()
+    }
+    return metrics[str(comparison.metric)] | {"metrics": metrics}
 
 
 def pairing_as_data(pairing: Pairing, level: float) -> dict[str, Any]:
@@ -70,7 +75,7 @@ def pairing_as_data(pairing: Pairing, level: float) -> dict[str, Any]:
         "cluster": pairing.cluster,
         "by": pairing.by,
         "notes": [note.text for note in pairing.notes],
-        "comparable": not any(note.blocks for note in pairing.notes),
+        "provisional": any(side.evaluation.provisional for side in pairing.sides),
     }
 
 
@@ -102,22 +107,54 @@ def shared_rows(pairing: Pairing) -> str:
     return f"{len(pairing.sides[0].rows):,} paired{clusters}"
 
 
-def signed(value: float) -> str:
-    """A difference, which never reads as 0 unless it is."""
-    return f"{value:+.2g}" if 1e-12 < abs(value) < 0.001 else "+" * (value >= 0) + number(value)
+def difference_and_range(difference: float, ci: Interval) -> tuple[str, str]:
+    estimate, low, high = numbers(difference, *ci, signed=True)
+    return estimate, f"{low} to {high}"
 
 
-def signed_range(ci: Interval) -> str:
-    return " to ".join(map(signed, ci))
+def warnings(reason: str | None, notes: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """The facts that come first: why there is no verdict, and whatever that does not say."""
+    if reason:
+        yield "REASON", reason
+    yield from (("NOTE", note) for note in notes if note not in (reason or ""))
+
+
+def _title(comparison: Findings) -> str:
+    a, b = (side.label for side in comparison.sides)
+    title = {
+        "better": f"{b} is better than {a}",
+        "worse": f"{b} is worse than {a}",
+        "inconclusive": f"{b} against {a} is inconclusive",
+        "incomparable": f"{b} and {a} are incomparable",
+    }[comparison.verdict]
+    if comparison.verdict in ("better", "inconclusive"):  # so that it hides no bad news
+        news = [
+            f"{found.verdict} on {metric}"
+            for metric, found in comparison.metrics.items()
+            if found.verdict in ("worse", "incomparable")
+        ]
+        title += f" on {comparison.metric}" * (len(comparison.metrics) > 1)
+        groups = (group for found in comparison.metrics.values() for group in found.groups)
+        if fallen := {to_text(group.value) for group in groups if group.verdict == "worse"}:
+            news.append(f"worse in {len(fallen):,} of the groups by {comparison.pairing.by}")
+        title += f", but {' and '.join(news)}" * bool(news)
+    return title + PROVISIONAL * comparison.provisional
+
+
+def _fallen(comparison: Findings) -> list[Findings]:
+    """The first few of the other metrics that got worse."""
+    _, *others = comparison.metrics.values()
+    return [other for other in others if other.verdict == "worse"][:2]
 
 
 def _facts(comparison: Findings) -> Iterator[tuple[str, str]]:
-    yield from (("NOTE", note) for note in comparison.notes)
+    reasons = dict.fromkeys(found.reason for found in comparison.metrics.values() if found.reason)
+    yield from warnings(" ".join(reasons), comparison.notes)
     direction = "" if comparison.higher_is_better else " (lower is better)"
-    means = f"{number(comparison.mean_a)} → {number(comparison.mean_b)}"
+    means = " → ".join(numbers(comparison.mean_a, comparison.mean_b))
     yield str(comparison.metric), means + direction
-    interval = f"{100 * comparison.level:.3g}% interval {signed_range(comparison.ci)}"
-    yield "difference", f"{signed(comparison.difference)} ({interval})"
+    difference, interval = difference_and_range(comparison.difference, comparison.ci)
+    yield "difference", f"{difference} ({100 * comparison.level:.4g}% interval {interval})"
     moved = f"{comparison.n_fixed:,} fixed, {comparison.n_broken:,} broken"
     yield "rows", f"{shared_rows(comparison.pairing)}: {moved}"
     if text := advice(comparison):
@@ -137,10 +174,10 @@ def _facts(comparison: Findings) -> Iterator[tuple[str, str]]:
         yield "changed", f"and {left:,} more"
 
 
-def _rows(comparison: Findings, kind: Literal["fixed", "broken"]) -> TableSection:
+def _rows(comparison: Findings, kind: Literal["fixed", "broken"], on: str = "") -> TableSection:
     total = comparison.n_fixed if kind == "fixed" else comparison.n_broken
     return TableSection(
-        first_of(kind.capitalize(), MOST_ROWS, total),
+        first_of(kind.capitalize() + on, MOST_ROWS, total),
         ["id", "inputs", "target", "before", "after", "score"],
         [
             [
@@ -149,7 +186,7 @@ def _rows(comparison: Findings, kind: Literal["fixed", "broken"]) -> TableSectio
                 shown(row.target),
                 shown(row.output_a, row.error_a),
                 shown(row.output_b, row.error_b),
-                f"{row.score_a:.3g} → {row.score_b:.3g}",
+                " → ".join(numbers(row.score_a, row.score_b)),
             ]
             for row in comparison.changed_rows(kind, MOST_ROWS)
         ],
@@ -157,22 +194,31 @@ def _rows(comparison: Findings, kind: Literal["fixed", "broken"]) -> TableSectio
     )
 
 
+def _metrics(comparison: Findings) -> TableSection:
+    metrics = comparison.metrics if len(comparison.metrics) > 1 else {}
+    return TableSection(
+        f"Every metric, corrected for {len(metrics):,} of them",
+        ["metric", *_RESULT],
+        [
+            [name + " (lower is better)" * (not found.higher_is_better), *_result(found)]
+            for name, found in metrics.items()
+        ],
+    )
+
+
 def _groups(comparison: Findings) -> TableSection:
     by, groups = str(comparison.pairing.by), comparison.groups
+    title = f"By {by}, on {comparison.metric}, corrected for {len(groups):,} groups"
+    worse_first = sorted(groups, key=lambda group: group.verdict != "worse")
+    shown = worse_first[:MOST_GROUPS] if len(groups) > MOST_GROUPS else groups
     return TableSection(
-        first_of(f"By {by}, corrected for {len(groups):,} groups", MOST_GROUPS, len(groups)),
-        [by, "rows", "before", "after", "difference", "interval", "verdict"],
-        [
-            [
-                to_text(group.value),
-                f"{group.rows:,}",
-                number(group.mean_a),
-                number(group.mean_b),
-                signed(group.difference),
-                signed_range(group.ci),
-                group.verdict,
-            ]
-            for group in groups[:MOST_GROUPS]
-        ],
+        first_of(title, MOST_GROUPS, len(groups)),
+        [by, "rows", *_RESULT],
+        [[to_text(group.value), f"{group.rows:,}", *_result(group)] for group in shown],
         quoted=[0],
     )
+
+
+def _result(found: Findings | Group) -> list[str]:
+    difference = difference_and_range(found.difference, found.ci)
+    return [*numbers(found.mean_a, found.mean_b), *difference, found.verdict]

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from dataclasses import astuple, dataclass, fields
 from typing import TYPE_CHECKING, Any
 
-from strop.evaluation.rows import answer_of, check_column, cluster_labels, groups_of
+from strop.evaluation.rows import answer_of, check_column, groups_of
 from strop.evaluation.scored import ScoredLog
 from strop.log.records import Sample
 from strop.runtime.encoding import to_text
 from strop.runtime.errors import ConfigError
 from strop.stats.mean import Mean
-from strop.stats.statistic import Interval, take
+from strop.stats.statistic import Clusters, take
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -57,23 +57,14 @@ class Tries:
     all_high: float
 
 
-def clustered_interval(run: ScoredLog, cluster: str | None, level: float) -> Interval:
-    check_column("cluster", cluster, run.log.start.data.columns)
-    rows = [(value, samples[0].data.get(cluster or "")) for value, samples in run.scored_rows()]
-    clusters = cluster_labels(cell for _, cell in rows) if cluster else None
-    return run.statistic.interval([value for value, _ in rows], clusters, level)
-
-
 def breakdown(run: ScoredLog, by: str, cluster: str | None = None) -> Iterator[Part]:
     check_column("by", by, run.log.start.data.columns)
-    check_column("cluster", cluster, run.log.start.data.columns)
-    values, cells, related, failures = [], [], [], []
+    clusters = run.units(cluster)
+    values, cells, failures = [], [], []
     for value, samples in run.scored_rows():
         values.append(value)
         cells.append(samples[0].data.get(by))
-        related.append(samples[0].data.get(cluster or ""))
         failures.append(sum(sample.failure is not None for sample in samples))
-    clusters = cluster_labels(related) if cluster else None
     for cell, rows in groups_of(cells):
         own = take(values, rows)
         ci = run.statistic.interval(own, take(clusters, rows))
@@ -104,14 +95,15 @@ def stability(run: ScoredLog, threshold: float | None = None) -> Iterator[Stabil
 def tries(run: ScoredLog, threshold: float | None = None) -> Iterator[Tries]:
     """Both are unbiased: they count the ways to draw `k` of a row's epochs."""
 
-    def figures(chances: list[float]) -> tuple[float, float, float]:
-        return Mean().estimate(chances), *Mean().interval(chances)
+    def figures(chances: list[float], clusters: Clusters) -> tuple[float, float, float]:
+        return Mean().estimate(chances), *Mean().interval(chances, clusters)
 
-    counts = [(row.epochs, row.passes) for row in stability(run, threshold)]
+    counts, units = [(row.epochs, row.passes) for row in stability(run, threshold)], run.units()
     for k in range(1, max((n for n, _ in counts), default=0) + 1):
-        once = [1 - math.comb(n - c, k) / math.comb(n, k) for n, c in counts if n >= k]
-        always = [math.comb(c, k) / math.comb(n, k) for n, c in counts if n >= k]
-        yield Tries(k, *figures(once), *figures(always))
+        rows = [row for row, (n, _) in enumerate(counts) if n >= k]
+        once = [1 - math.comb(n - c, k) / math.comb(n, k) for n, c in take(counts, rows)]
+        always = [math.comb(c, k) / math.comb(n, k) for n, c in take(counts, rows)]
+        yield Tries(k, *figures(once, take(units, rows)), *figures(always, take(units, rows)))
 
 
 def as_frame(kind: type[Part | Stability | Tries], lines: Iterator[Any]) -> "pd.DataFrame":

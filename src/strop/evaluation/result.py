@@ -2,20 +2,23 @@
 
 import os
 from collections import Counter
+from contextlib import suppress
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from strop.display.checks import enforce
 from strop.display.report import Report, Reported
 from strop.evaluation import breakdown, shortfall, summary
 from strop.evaluation.confusion import Confusion, Labelling
 from strop.evaluation.scored import ScoredLog
-from strop.log.reader import Log
+from strop.log.reader import Log, read_start
 from strop.log.records import TracedSample
+from strop.runtime.calls.scope import log_dir
 from strop.runtime.calls.trace import Trace
-from strop.runtime.errors import ConfigError
+from strop.runtime.errors import ConfigError, StorageError, suggest
 from strop.runtime.system.files import write_whole
-from strop.stats.statistic import LEVEL, Interval
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,6 +30,29 @@ def read_log(path: str | os.PathLike[str]) -> "Evaluation":
     >>> read_log("logs/2027-01-02T09-30-00_triage_3fa2c1.jsonl").mean_score
     """
     return Evaluation(Log.read(Path(path).expanduser().absolute())).loaded()
+
+
+def find_run(
+    run: str | os.PathLike[str], dir: str | os.PathLike[str] | None = None, *, whole: bool = False
+) -> "Evaluation":
+    """The run in this file, or else the newest of this name, which can be asked to be `whole`."""
+    if Path(run).expanduser().is_file() or os.fspath(run).endswith(".jsonl"):
+        return read_log(run)
+    name, folder, starts = os.fspath(run), log_dir(dir), {}
+    for path in folder.glob("*.jsonl"):
+        with suppress(StorageError):
+            starts[path] = read_start(path)
+
+    def age(path: Path) -> tuple[datetime, float]:  # a checkout gives all files the same time
+        return datetime.fromisoformat(starts[path].created), path.stat().st_mtime
+
+    named = sorted((path for path in starts if starts[path].name == name), key=age, reverse=True)
+    for found in map(read_log, named):
+        if found.status == "complete" or not whole:
+            return found
+    nearest = "" if named else suggest(name, {start.name for start in starts.values()})
+    kind = "complete run" if named else "run"
+    raise ConfigError(f"{name!r} is no file, nor the name of a {kind} in {folder}.{nearest}")
 
 
 class Evaluation(ScoredLog, Reported):
@@ -68,10 +94,6 @@ class Evaluation(ScoredLog, Reported):
         """The summary as JSON data."""
         return summary.as_data(self)
 
-    def interval(self, *, cluster: str | None = None, level: float = LEVEL) -> Interval:
-        """Like `ci`. Rows with the same value in the `cluster` column count as related."""
-        return breakdown.clustered_interval(self, cluster, level)
-
     def breakdown(self, by: str, *, cluster: str | None = None) -> "pd.DataFrame":
         """The score and its interval for each value of a column.
 
@@ -96,7 +118,8 @@ class Evaluation(ScoredLog, Reported):
     def assert_score(self, limit: float) -> None:
         """Fail a test, showing the worst rows, if the run is partial or scores worse than this."""
         __tracebackhide__ = True
-        shortfall.assert_score(self, limit)
+        if (check := shortfall.score_check(self, limit)).outcome != "passed":
+            enforce([check], shortfall.shortfall(self))
 
     def report(self) -> Report:
         return summary.as_report(self)

@@ -21,6 +21,24 @@ def answer_of(sample: Sample) -> Any:
     return pick(sample.outputs, answer_names(sample.outputs)) if sample.outputs else None
 
 
+def has_failed(samples: Iterable[Sample], metric: str | None) -> bool:
+    """Whether a row lacks a score in some epoch because the program or the metric failed."""
+    marks = ((sample, sample.marks.get(metric or "")) for sample in samples)
+    return any(
+        mark and mark.value is None and (sample.error or mark.error) for sample, mark in marks
+    )
+
+
+def is_lost(samples: Iterable[Sample], metric: str | None) -> bool:
+    """Whether a row's score says nothing of the program, as the provider or the judge failed."""
+    for sample in samples:
+        mark = sample.marks.get(metric or "")
+        failure = sample.error or (mark and mark.error)
+        if failure and (failure.provider_failed or (sample.judge_usage.calls and not sample.error)):
+            return True
+    return False
+
+
 def shown(value: Any, error: str | None = None) -> str:
     """A row's inputs, target or output for a table's cell."""
     if error:

@@ -7,6 +7,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any, Self
 
+from strop.evaluation.rows import check_column, cluster_labels
 from strop.log.reader import Log
 from strop.log.records import RunStatus, Sample
 from strop.log.totals import Scores, Totals
@@ -14,7 +15,8 @@ from strop.runtime.errors import ConfigError, suggest
 from strop.runtime.usage import Usage, total
 from strop.signatures.field import TARGET
 from strop.stats.mean import Mean
-from strop.stats.statistic import Interval, Statistic
+from strop.stats.statistic import LEVEL, Clusters, Interval, Statistic
+from strop.stats.units import units_of
 
 
 class ScoredLog:
@@ -69,6 +71,11 @@ class ScoredLog:
         return "complete" if self.totals.finished == self.n_samples else "partial"
 
     @property
+    def provisional(self) -> bool:
+        """Whether rows are missing that could change what its scores say."""
+        return self.status in ("partial", "running")
+
+    @property
     def stop_reason(self) -> str | None:
         """Why a partial run is partial."""
         if self.status != "partial":
@@ -112,8 +119,22 @@ class ScoredLog:
 
     @cached_property
     def ci(self) -> Interval:
-        """The 95% interval of `mean_score`, with the row as the unit."""
-        return self.statistic.interval(self.row_values)
+        """The 95% interval of `mean_score`. Rows with the same inputs count as one."""
+        return self.interval()
+
+    def interval(self, *, cluster: str | None = None, level: float = LEVEL) -> Interval:
+        """Like `ci`. Rows with the same value in the `cluster` column count as one too."""
+        return self.statistic.interval(self.row_values, self.units(cluster), level)
+
+    def units(self, cluster: str | None = None) -> Clusters:
+        """For each row that has a score, a label that it shares with those it is related to."""
+        check_column("cluster", cluster, self.log.start.data.columns)
+        values = self.metric_scores.by_row(self.statistic) if self.metric else ()
+        same = [self.totals.units[row] for row, value in enumerate(values) if value is not None]
+        if cluster is None:
+            return units_of(same)
+        cells = (samples[0].data.get(cluster) for _, samples in self.scored_rows())
+        return units_of(same, cluster_labels(cells))
 
     @property
     def n_run_errors(self) -> int:

@@ -3,27 +3,60 @@
 import heapq
 from dataclasses import replace
 
+from strop.display.checks import Check
 from strop.display.report import TableSection
-from strop.display.text import number
+from strop.display.text import number, numbers
 from strop.evaluation import summary
-from strop.evaluation.rows import answer_of, pick, shown
+from strop.evaluation.rows import answer_of, has_failed, is_lost, pick, shown
 from strop.evaluation.scored import ScoredLog
 from strop.log.records import Sample
-from strop.runtime.errors import CheckError
+from strop.runtime.checks import check_number
 
 
-def assert_score(run: ScoredLog, limit: float) -> None:
-    __tracebackhide__ = True
-    scale, mean = run.metric_scores.statistic.scale, run.mean_score
+def score_check(run: ScoredLog, limit: float) -> Check:
+    """Whether the run's score is at least as good as `limit`."""
+    check_number("The limit", limit)
+    statistic, mean = run.metric_scores.statistic, run.mean_score
+    scale, name = statistic.scale, f"{run.metric} reaches {limit:g}"
     if run.status != "complete":
-        problem = f"The run is {run.status}, so its score proves nothing."
-    elif mean is None:
-        problem = "No row has a score."
-    elif scale.gain(limit, mean) >= 0:
-        return
-    else:
-        problem = f"The score {number(mean)} is {'below' if mean < limit else 'above'} {limit}."
-    raise CheckError(f"{problem}\n{shortfall(run)}")
+        return Check(name, "error", f"The run is {run.status}, so its score proves nothing.")
+    if mean is None:
+        return Check(name, "error", "No row has a score.")
+    reached = scale.gain(limit, mean) >= 0
+    if reached and (scale.gain(limit, scale.worst) < 0 or not run.totals.causes):
+        return Check(name)
+    rows = [
+        (value, is_lost(samples, run.metric), has_failed(samples, run.metric))
+        for value, samples in run.scored_rows()
+    ]
+    values = [value for value, lost, _ in rows if not lost]
+    rerun = f"{len(rows) - len(values):,} rows were lost to the provider or the judge. Resume it."
+    if not reached:
+        best = max(values, key=lambda value: scale.sign * statistic.score(value), default=None)
+        at_best = [best if lost else value for value, lost, _ in rows]
+        if 2 * len(values) < len(rows) or scale.gain(limit, statistic.estimate(at_best)) >= 0:
+            return Check(name, "error", f"The score cannot be judged: {rerun}")
+        score, bound = numbers(mean, limit)
+        side = "below" if mean < limit else "above"
+        return Check(name, "failure", f"The score {score} is {side} {bound}, on {run.metric}.")
+    # With no known worst score, a failure counts as the worst seen, which here would pass.
+    if failed := sum(failed and not lost for _, lost, failed in rows):
+        text = f"{failed:,} rows failed, and would pass as the worst seen, {number(scale.worst)}."
+        return Check(name, "failure", text)
+    return Check(name) if len(values) == len(rows) else Check(name, "error", rerun)
+
+
+def completion_check(run: ScoredLog) -> Check:
+    """Whether the run says anything of the program."""
+    totals, name = run.totals, "the run is finished and scored"
+    if run.provisional:
+        return Check(name, "error", f"The run is {run.status}.")
+    if totals.lost == run.n_samples:
+        return Check(name, "error", "The provider failed every sample.")
+    if 2 * totals.metric_errors > (answers := totals.finished - totals.run_errors):
+        failed = f"{totals.metric_errors:,} of the {answers:,} answers"
+        return Check(name, "error", f"The metric or its judge failed on {failed}.")
+    return Check(name)
 
 
 def shortfall(run: ScoredLog) -> str:
@@ -47,7 +80,7 @@ def _worst(run: ScoredLog, most: int = 10) -> TableSection:
                 shown(pick(sample.data, log.start.inputs)),
                 shown(pick(sample.data, targets)),
                 shown(answer_of(sample), str(sample.failure or "")),
-                f"{counted[n]:.3g}",
+                number(counted[n]),
             ]
         )
     return TableSection("Worst samples", ["id", "inputs", "target", "output", "score"], rows)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from strop.display.report import Report
-from strop.display.text import number, one_line
+from strop.display.text import numbers, one_line
 from strop.evaluation.scored import ScoredLog
 from strop.runtime.encoding import plain
 from strop.runtime.usage import SOLVER
@@ -13,7 +13,8 @@ def as_report(run: ScoredLog) -> Report:
     start = run.log.start
     size = _count(start.data.rows, "row") + (f" × {start.epochs} epochs" * (start.epochs > 1))
     model = f" on {start.model}" if start.model else ""
-    return Report(f"{one_line(start.name)}: {size}{model}", _facts(run))
+    provisional = " (provisional)" * run.provisional
+    return Report(f"{one_line(start.name)}: {size}{model}{provisional}", _facts(run))
 
 
 def _facts(run: ScoredLog) -> list[tuple[str, str]]:
@@ -81,9 +82,9 @@ def as_data(run: ScoredLog) -> dict[str, Any]:
 def _score(run: ScoredLog) -> str:
     if run.mean_score is None:
         return "no score"
-    low, high = run.ci
+    mean, low, high = numbers(run.mean_score, *run.ci)
     direction = "" if run.higher_is_better else ", lower is better"
-    return f"{number(run.mean_score)} (95% interval {number(low)} to {number(high)}{direction})"
+    return f"{mean} (95% interval {low} to {high}{direction})"
 
 
 def _count(count: int, noun: str) -> str:

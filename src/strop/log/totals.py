@@ -4,7 +4,7 @@ import copy
 import math
 from array import array
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -13,6 +13,7 @@ from strop.log.reader import Log
 from strop.log.records import MetricInfo, Sample, Start
 from strop.runtime.errors import Failure
 from strop.runtime.usage import JUDGE, SOLVER, Spend, Usage
+from strop.signatures.identity import row_identity
 from strop.stats.mean import Mean
 from strop.stats.scale import Scale
 from strop.stats.statistic import Statistic
@@ -58,9 +59,17 @@ def shared_statistic(runs: Sequence[Scores]) -> Statistic[Any]:
     return Mean(Scale(runs[0].metric.higher_is_better).including(seen))
 
 
+def unit_of(values: Mapping[str, Any], inputs: Sequence[str]) -> int:
+    """A number that rows with the same inputs share."""
+    return int(row_identity(values, inputs)[:15], 16)
+
+
 @dataclass
 class Totals:
     scores: dict[str, Scores]
+    inputs: list[str]
+    units: "array[int]"
+    """For each row, its `unit_of`. It is negative, and the row's own, if that is not known."""
     answered: int = 0
     finished: int = 0
     """Samples that have an answer or a failure, and a mark from every metric."""
@@ -84,7 +93,9 @@ class Totals:
 
     @classmethod
     def empty(cls, start: Start) -> "Totals":
-        return cls({metric.name: Scores(start, metric) for metric in start.metrics})
+        scores = {metric.name: Scores(start, metric) for metric in start.metrics}
+        inputs = [name for name in start.inputs if name in start.data.columns]
+        return cls(scores, inputs, array("q", range(-start.data.rows, 0)))
 
     def snapshot(self, abandoned: Usage) -> "Totals":
         """A copy to read from, while this one is still added to."""
@@ -94,6 +105,8 @@ class Totals:
 
     def add(self, position: int, sample: Sample) -> None:
         self.answered += 1
+        if self.inputs and self.units[sample.row] < 0:
+            self.units[sample.row] = unit_of(sample.data, self.inputs)
         self.finished += len(sample.marks) == len(self.scores)
         self.replayed += sample.replayed
         for role, spend in sample.spend.items():

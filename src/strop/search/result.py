@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from strop.comparison.diff import Change, diff_states
-from strop.comparison.report import signed, signed_range
+from strop.comparison.report import difference_and_range
 from strop.display.report import Report, Reported
-from strop.display.text import inert, number
+from strop.display.text import inert, number, numbers
 from strop.programs.module import Module
 from strop.runtime.encoding import plain
 from strop.runtime.errors import ConfigError
@@ -117,9 +117,9 @@ class OptimizationResult(Reported):
         record, total = self.record, self.record.total
         facts = [("verdict", _verdict(record))]
         if held := record.held_out:
-            scores = f"{number(held.before)} → {number(held.after)} on {held.rows:,} rows"
-            gain = f"{signed(held.difference)} ({signed_range(held.ci)})"
-            facts.append(("held out", f"{scores}: {gain}"))
+            scores = f"{' → '.join(numbers(held.before, held.after))} on {held.rows:,} rows"
+            gain, interval = difference_and_range(held.difference, held.ci)
+            facts.append(("held out", f"{scores}: {gain} ({interval})"))
         chosen = record.trials[record.chosen]
         facts.append(
             ("returned", f"trial {chosen.number} ({chosen.note}), of {len(record.trials):,} tried")

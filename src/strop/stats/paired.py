@@ -1,6 +1,6 @@
 """Whether one run is better than another on the same rows."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -47,12 +47,25 @@ class PairedTest:
         return self.difference.interval(self.level)
 
     @property
+    def gain(self) -> Interval:
+        """The interval of how much better `b` is, whichever way the scores run."""
+        low, high = self.ci
+        return (low, high) if self.statistic.scale.higher_is_better else (-high, -low)
+
+    @property
     def verdict(self) -> Verdict:
         """What the interval says of `b`. It is inconclusive while the interval holds 0."""
-        low, high = self.ci
-        if low > 0 or high < 0:
-            return "better" if self.statistic.scale.sign * low > 0 else "worse"
-        return "inconclusive"
+        return (
+            "better" if self.rules_out_loss() else "worse" if self.shows_loss() else "inconclusive"
+        )
+
+    def rules_out_loss(self, margin: float = 0.0) -> bool:
+        """The test of non-inferiority: whether `b` is shown to lose less than `margin`."""
+        return self.gain[0] > -margin
+
+    def shows_loss(self, margin: float = 0.0) -> bool:
+        """Whether `b` is shown to lose more than `margin`."""
+        return self.gain[1] < -margin
 
     @cached_property
     def fixed(self) -> list[int]:
@@ -67,10 +80,20 @@ class PairedTest:
     @cached_property
     def without_lost(self) -> "PairedTest | None":
         """The test on the rows that the provider answered in both runs, if there are any."""
-        lost = set(self.lost)
-        if len(lost) == self.rows:
+        return self.without(self.lost)
+
+    def without(self, positions: Collection[int]) -> "PairedTest | None":
+        """The test on the other rows, if there are any."""
+        left_out = set(positions)
+        if len(left_out) == self.rows:
             return None
-        return self.within([n for n in range(self.rows) if n not in lost]) if lost else self
+        kept = [n for n in range(self.rows) if n not in left_out]
+        return self.within(kept) if left_out else self
+
+    def hangs_on(self, positions: Collection[int], finding: Callable[["PairedTest"], Any]) -> bool:
+        """Whether these are most of the rows, or the `finding` would be another without them."""
+        rest = self.without(positions)
+        return not rest or 2 * rest.rows < self.rows or finding(rest) != finding(self)
 
     def within(self, positions: Sequence[int], level: float | None = None) -> "PairedTest":
         """The test on some of the rows."""

@@ -59,10 +59,12 @@ function comparison(result, files, params) {
   const shared = a.run.metrics.filter((metric) => b.run.metrics.includes(metric));
   const swap = () => go(addressOf(["compare", files.b, files.a], { metric: params.metric }));
   const [old, now] = [a, b].map((side) => h("b", side.label));
-  const claim =
-    verdict === "inconclusive"
-      ? ["No clear difference between ", old, " and ", now]
-      : [now, ` is ${verdict} than `, old];
+  const claim = {
+    inconclusive: ["No clear difference between ", old, " and ", now],
+    incomparable: [now, " and ", old, " are incomparable"],
+  }[verdict] ?? [now, ` is ${verdict} than `, old];
+  if (result.provisional) claim.push(" (provisional)");
+  const notes = [result.reason, ...result.notes.filter((note) => !result.reason?.includes(note))];
   const same = result.rows - result.n_fixed - result.n_broken;
   const moved = `${plural(result.n_fixed, "row")} fixed, ${count(result.n_broken)} broken, ${count(same)} unchanged`;
   return [
@@ -87,7 +89,7 @@ function comparison(result, files, params) {
         iconButton("swap", "Swap the runs", swap),
       ),
     ),
-    result.notes.length > 0 && notice("warn", result.notes.join("\n")),
+    notes.some(Boolean) && notice("warn", notes.filter(Boolean).join("\n")),
     h(
       ".halves",
       verdictCard("Difference", result, moved, result.advice),

@@ -1,0 +1,77 @@
+"""What makes runs hard to compare, or impossible."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from strop.comparison.diff import diff_fields
+from strop.comparison.scorers import scorer_difference
+from strop.comparison.sides import Side
+from strop.display.text import one_line
+
+
+@dataclass(frozen=True)
+class Note:
+    text: str
+    blocks: bool = False
+    """Whether it makes the verdict "incomparable", with `text` as the reason."""
+
+
+def notes_on(sides: list[Side]) -> list[Note]:
+    return [*_run_notes(sides), *_scorer_notes(sides), *_data_notes(sides)]
+
+
+def _run_notes(sides: list[Side]) -> Iterator[Note]:
+    for side in sides:
+        run = side.evaluation
+        if run.provisional:
+            why = f" ({one_line(run.stop_reason, 200)})" if run.stop_reason else ""
+            done = f"{run.totals.finished:,} of {run.n_samples:,} samples finished"
+            yield Note(f"{side.label} is {run.status}: {done}{why}.")
+        if outages := run.totals.lost:
+            yield Note(f"{side.label} lost {outages:,} of its samples to timeouts or the provider.")
+        if shown := run.log.start.demo_rows:
+            yield Note(f"{side.label} has {shown:,} of its rows among its demos, answers and all.")
+
+
+def _scorer_notes(sides: list[Side]) -> Iterator[Note]:
+    first = sides[0].evaluation.metric_scores.metric
+    for side in sides[1:]:
+        other = side.evaluation.metric_scores.metric
+        changes = list(diff_fields(first.identity, other.identity))
+        if not changes:
+            if not (how := scorer_difference(sides[0].evaluation, side.evaluation)):
+                continue
+            what = f"The scorers differ ({how}) in"
+        elif first.name != other.name:
+            what = f"The scorers differ: {first.name} in {sides[0].label}, {other.name} in"
+        else:
+            judges = all("judge" in change.field.split(".") for change in changes)
+            how = "; ".join(map(str, changes[:3]))
+            what = f"The {'judge models' if judges else 'scorers'} differ ({how}) in"
+        text = f"{what} {side.label}. Score the runs alike, or the change may be the scorer's."
+        yield Note(text, blocks=True)
+
+
+def _data_notes(sides: list[Side]) -> Iterator[Note]:
+    shared, runs = len(sides[0].rows), [side.evaluation for side in sides]
+    if any(run.n_rows != shared for run in runs):
+        sizes = ", ".join(f"{side.evaluation.n_rows:,} in {side.label}" for side in sides)
+        same = len({run.log.start.data.fingerprint for run in runs}) == 1
+        # Rows that a run did not score are missing for another reason than other data.
+        scored = math.prod(len(run.row_values) / run.n_rows for run in runs)
+        yield Note(
+            f"{'' if same else 'The data differs. '}Only the rows scored in every run are "
+            f"compared: {shared:,}, out of {sizes}.",
+            blocks=not same and shared < scored * max(run.n_rows for run in runs) / 2,
+        )
+    paired = list(zip(*(side.rows for side in sides), strict=True))
+    inputs = [rows[0].id for rows in paired if len({row.inputs for row in rows}) > 1]
+    targets = [rows[0].id for rows in paired if len({row.target for row in rows}) > 1]
+    for what, ids in (("inputs", inputs), ("targets", targets)):
+        if ids:
+            yield Note(
+                f"The data differs: other {what} in {len(ids):,} of the {shared:,} paired rows, "
+                f"such as id {one_line(str(ids[0]), 40)}.",
+                blocks=True,
+            )
