@@ -34,6 +34,7 @@ _FLAGS = {
     "target": "--target COLUMN",
     "encoding": "--encoding NAME",
     "sheet": "--sheet NAME",
+    "header": "--header NAME,NAME",
     "base_url": "--base-url URL",
     "api_key": "--api-key-env VARIABLE",
     "price": '--set "price=[INPUT, OUTPUT]"',
