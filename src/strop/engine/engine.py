@@ -11,8 +11,10 @@ from strop.engine.doomed import FailureWatch
 from strop.engine.job import Job, perform
 from strop.engine.options import RunOptions
 from strop.engine.plan import Plan
+from strop.engine.unseen import Unseen
 from strop.log.records import TracedSample
 from strop.models.cache import Cache
+from strop.models.capture import hooks
 from strop.models.client import Client
 from strop.models.defaults import ambient_model
 from strop.runtime.budget import Meter
@@ -21,7 +23,7 @@ from strop.runtime.calls.trace import usage_of
 from strop.runtime.concurrency.collector import collecting_less_often
 from strop.runtime.concurrency.semaphore import Semaphore
 from strop.runtime.errors import BudgetError
-from strop.runtime.usage import NO_USAGE
+from strop.runtime.usage import NO_USAGE, total
 
 if TYPE_CHECKING:
     from strop.engine.ray import Cluster
@@ -55,6 +57,7 @@ class Engine:
         self._rows = Semaphore(fixed or _ROWS_WITHOUT_MODEL)
         self._cluster: Cluster | None = None
         self._runs_user_code = any(metric.runs_user_code for metric in self.metrics.values())
+        self._unseen = Unseen(plan.program, meter, on_ray=self.limits.backend == "ray")
         self.scope = Scope(
             llm=ambient_model(),
             client=self.client,
@@ -71,6 +74,9 @@ class Engine:
         return self
 
     async def __aexit__(self, *exception: object) -> None:
+        self.client.ended = True
+        self.abandoned += total(self.client.untraced)
+        self._unseen.finish()
         if self._cluster:
             await self._cluster.close()
         if self.client.cache:
@@ -111,6 +117,8 @@ class Engine:
         sample, watch = job.blank(), self._watch
         number = watch.begin() if watch.on else 0
         self._runs_user_code |= job.program.__runs_user_code__
+        if self._runs_user_code:
+            hooks.install()
         try:
             if self._cluster:
                 await self._cluster.perform(job, sample)
@@ -132,6 +140,8 @@ class Engine:
             self.client.meter.note_row(usage_of([*sample.events, *sample.judge_events])[0])
         emit(job, sample)
         self.finished += 1
+        if self._runs_user_code and (job.redo or not job.earlier):
+            self._unseen.note(sample)
         if job.replay and job.redo:  # its failure is an old one
             return
         if watch.on:

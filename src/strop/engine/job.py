@@ -13,7 +13,7 @@ from strop.log.records import Judging, Mark, TracedSample
 from strop.programs.module import Module
 from strop.runtime.calls.scope import SCOPE, Scope
 from strop.runtime.calls.trace import Branch, Recorder, Trace, usage_of
-from strop.runtime.errors import ConfigError, Failure, TimedOutError
+from strop.runtime.errors import ConfigError, Failure, StropError, TimedOutError
 from strop.runtime.score import Score
 from strop.scoring.metric import Metric
 from strop.signatures.field import Field
@@ -101,6 +101,7 @@ async def perform(
             marks[name] = await _mark(metric, prediction, row, sample, recorder, timeout)
         sample.marks = marks
     finally:
+        recorder.closed = True
         sample.judge_events = recorder.events
         sample.judge_usage, spent = usage_of(recorder.events)
         sample.judge_spent += spent
@@ -123,6 +124,7 @@ async def _solve(
     except BaseException as error:
         prediction, failure = None, _failure(error, recorder)
     finally:
+        recorder.closed = True
         # A function that called nothing has left no trace, only the record of its own call.
         sample.events = recorder.events if len(recorder.events) > 1 else []
         sample.usage, spent = usage_of(recorder.events)
@@ -183,7 +185,10 @@ def _failure(error: BaseException, recorder: Recorder, first: int = 0) -> Failur
         raise error
     recorder.notice(error)
     calls = [event.error for event in recorder.events[first:] if event.kind == "model"]
-    return Failure.of(error).blamed(calls)
+    failure = Failure.of(error)
+    if recorder.given_up and failure.cause == StropError.cause and calls and calls[-1]:
+        failure = calls[-1]  # an SDK has raised an error of its own for it
+    return failure.blamed(calls)
 
 
 async def _within(seconds: float, work: Awaitable[Any], recorder: Recorder) -> Any:

@@ -8,7 +8,7 @@ from strop.evaluation.scored import ScoredLog
 from strop.log.records import Mark, Sample
 from strop.log.totals import Scores
 from strop.runtime.score import GRADES, grade_of
-from strop.runtime.usage import Spend
+from strop.runtime.usage import SOLVER, Spend
 
 _TOKENS = ("input_tokens", "output_tokens", "cached_input_tokens", "reasoning_tokens")
 _GRADE = pd.CategoricalDtype(list(GRADES), ordered=True)
@@ -65,8 +65,9 @@ def cost_frame(run: ScoredLog) -> pd.DataFrame:
         amounts |= {
             f"spent_{name}": getattr(spent, name) for name in ("calls", "total_tokens", "cost")
         }
-        for name in amounts:  # no calls is known to have cost nothing
-            if not (spent if name.startswith("spent_") else used).calls:
+        for name in amounts:  # no calls cost nothing, unless the answers came from calls unseen
+            unseen = spend is run.totals.spend[SOLVER] and not used.calls and "calls" not in name
+            if not (unseen or (spent if name.startswith("spent_") else used).calls):
                 amounts[name] = 0
         return amounts
 

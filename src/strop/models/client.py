@@ -61,6 +61,9 @@ class Client(Sender):
         super().__init__(meter, semaphore)
         self.llm = llm
         self.cache = cache
+        self.ended = False
+        self.untraced: list[Usage] = []
+        """What threads spent after the rows that started them were over."""
         self._in_flight: dict[bytes, list[asyncio.Future[None]]] = {}
 
     async def fetch(

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from strop.models.protocol import Model
-from strop.programs.frozen import tunable
+from strop.programs.frozen import instructed
 from strop.programs.module import Module
 from strop.programs.predictor import module
 from strop.programs.rendering import fenced
@@ -59,18 +59,18 @@ class COPRO(Optimizer):
 
     def plan(self, program: Module, splits: Splits) -> SearchPlan:
         check_tunable(self, program)
-        rounds = self.depth * len(tunable(program))
+        rounds = self.depth * len(instructed(program))
         steps = rounds * (self.breadth - 1 + race_steps(self.breadth, len(splits.val)))
         return SearchPlan(f"write and race {self.breadth - 1} instructions, {rounds} times", steps)
 
     async def optimize(self, search: Search, start: Trial) -> Trial:
         search.best = start
-        tried: dict[str, dict[str, Trial]] = {path: {} for path in tunable(start.program)}
+        tried: dict[str, dict[str, Trial]] = {path: {} for path in instructed(start.program)}
         for depth in range(1, self.depth + 1):
             for path, attempts in tried.items():
                 best = search.best
                 note = f"round {depth}: new instructions{f' for {path}' * bool(path)}"
-                candidates = {tunable(best.program)[path].instructions: best}
+                candidates = {instructed(best.program)[path].instructions: best}
                 for text in await self._write(search, best.program, path, attempts):
                     program = with_instructions(best.program, path, text)
                     candidates[text] = search.add(program, best, note=note)
@@ -81,15 +81,15 @@ class COPRO(Optimizer):
     async def _write(
         self, search: Search, program: Module, path: str, attempts: dict[str, Trial]
     ) -> list[str]:
-        present = tunable(program)[path].instructions
+        part = instructed(program)[path]
         shared = {
             "step": describe(program, path),
             "earlier_attempts": _history(search, attempts) or "(none)",
-            "best_instructions": present or "(none)",
+            "best_instructions": part.instructions or "(none)",
         }
         inputs = [shared | {"approach": each} for each in approaches(search, self.breadth - 1)]
         answers = await propose(search, _WRITER, inputs, self.prompt_model)
-        return usable((answer.new_instructions for answer in answers if answer), present)
+        return usable((answer.new_instructions for answer in answers if answer), part)
 
 
 def _history(search: Search, attempts: dict[str, Trial]) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 from strop.log.records import TracedSample
 from strop.models.protocol import Model
-from strop.programs.frozen import tunable
+from strop.programs.frozen import instructed, tunable
 from strop.programs.module import Module
 from strop.programs.predictor import Predictor, module
 from strop.programs.rendering import fenced
@@ -113,17 +113,17 @@ class SIMBA(Optimizer):
             else:
                 reflecting.append((parent, contrast))
 
-        paths = list(tunable(search.original.program))
+        paths = list(instructed(search.original.program))
         inputs = [
             _adviser_inputs(search, parent.program, contrast) for parent, contrast in reflecting
         ]
         answers = await propose(search, _adviser(len(paths)), inputs, self.prompt_model)
         for (parent, contrast), answer in zip(reflecting, answers, strict=True):
-            for rule in usable([answer.rule] if answer else [], ""):
-                path = paths[getattr(answer, "step_number", 1) - 1]
-                present = tunable(parent.program)[path].instructions
-                if rule not in present:
-                    program = with_instructions(parent.program, path, f"{present}\n{rule}".strip())
+            path = paths[getattr(answer, "step_number", 1) - 1]
+            part, rule = instructed(parent.program)[path], answer.rule.strip() if answer else ""
+            if any(map(str.isalpha, rule)) and rule not in part.instructions:
+                for text in usable([f"{part.instructions.rstrip()}\n{rule}"], part):
+                    program = with_instructions(parent.program, path, text)
                     note = f"a rule{f' for {path}' * bool(path)}"
                     children[search.add(program, parent, note=note)] = contrast.row
         return children
@@ -200,7 +200,7 @@ def _adviser(steps: int) -> Predictor[Any]:
 
 
 def _adviser_inputs(search: Search, program: Module, contrast: Contrast) -> dict[str, str]:
-    row, predictors = contrast.row, tunable(program)
+    row, predictors = contrast.row, instructed(program)
     steps = (
         f"{n}. {describe_step(path, each)}\n{fenced('instructions', each.instructions)}"
         for n, (path, each) in enumerate(predictors.items(), 1)

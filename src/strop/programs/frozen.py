@@ -7,10 +7,12 @@ from strop.programs import tree
 from strop.programs.arguments import check_module
 from strop.programs.module import Module, Out
 from strop.programs.predictor import Predictor
+from strop.programs.prompts import AppPrompt
 from strop.programs.rendering import Rendered
 from strop.signatures.signature import Signature
 
 T = TypeVar("T")
+Instructed = Predictor[Any] | AppPrompt
 
 
 class Frozen(Module[Out]):
@@ -51,3 +53,9 @@ def tunable(program: Module) -> dict[str, Predictor[Any]]:
     >>> for path, predictor in tunable(start.program).items(): ...
     """
     return {path: part for path, part in unfrozen(program).items() if isinstance(part, Predictor)}
+
+
+def instructed(program: Module) -> dict[str, Instructed]:
+    """The parts whose instructions an optimizer may write: `tunable`, and an app's prompts."""
+    parts = unfrozen(program).items()
+    return {path: part for path, part in parts if isinstance(part, Predictor | AppPrompt)}

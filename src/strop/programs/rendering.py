@@ -15,7 +15,8 @@ from strop.signatures.media import History
 from strop.signatures.record import Record
 from strop.signatures.signature import Signature
 
-_SLOT = re.compile(r"\{\{|\}\}|\{(\w+)\}")
+_SLOT = re.compile(r"\{\{ +(\w+) +\}\}|\{\{|\}\}|\{(\w+)\}")  # as Jinja or as `format` has one
+_JINJA = re.compile(r"\{%.*?%\}|(?<!\{)\{\{-? *(\w+)(?:[ .|\[(][^{}]*)?\}\}")
 _NO_RESULT = Message("tool", "(no result)", is_error=True)
 
 
@@ -70,9 +71,11 @@ def row_turns(
             texts[name] = to_text(_detach(value, files))
     parts = []
     if template is not None:
-        parts.append(
-            _SLOT.sub(lambda slot: texts.get(slot[1], "") if slot[1] else slot[0][0], template)
+        filled = _SLOT.sub(
+            lambda slot: texts.get(slot[slot.lastindex], "") if slot.lastindex else slot[0][0],
+            template,
         )
+        parts.append(filled)
         for name in _slots(template):
             texts.pop(name, None)
     for name, text in texts.items():
@@ -126,6 +129,13 @@ def repair_turn(problem: str) -> Message:
 
 
 def check_template(template: str, signature: Signature[Any]) -> None:
+    for found in _JINJA.finditer(template):
+        if found[1] in (None, *signature.inputs) and not _SLOT.fullmatch(found[0]):
+            raise ConfigError(
+                f"The template has {found[0]}, which looks like Jinja and would be sent as text. "
+                "An input is written {name} or {{ name }}. For more of Jinja, render it in a "
+                "function of your own, and give that to module_fn with prompts=."
+            )
     for name in _slots(template):
         if name not in signature.inputs:
             raise ConfigError(
@@ -136,7 +146,7 @@ def check_template(template: str, signature: Signature[Any]) -> None:
 
 
 def _slots(template: str) -> list[str]:
-    return [name for name in _SLOT.findall(template) if name]
+    return [slot[slot.lastindex] for slot in _SLOT.finditer(template) if slot.lastindex]
 
 
 def _describe(field: Field) -> str:

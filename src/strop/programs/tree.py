@@ -24,6 +24,13 @@ class Node:
         return {id(node): path for path, node in nodes}
 
 
+class Parts:
+    """Nodes by name, for a field that is to read as something other than a dict of them."""
+
+    def __init__(self, nodes: dict[str, Any]) -> None:
+        self.nodes = nodes
+
+
 def fields_of(node: Any) -> dict[str, Any]:
     return {field.name: getattr(node, field.name) for field in dataclasses.fields(node)}
 
@@ -51,7 +58,9 @@ def update(root: N, changes: Mapping[str, Any]) -> N:
     known = {join(path, name) for path, node in nodes.items() for name in fields_of(node)}
     known |= nodes.keys() - {""}
     changes = {address.removeprefix("."): value for address, value in changes.items()}
-    for address in changes:
+    for address, value in list(changes.items()):
+        if isinstance(value, str) and address in nodes and join(address, "instructions") in known:
+            changes[join(address, "instructions")] = changes.pop(address)
         if address not in known:
             tunable = [each for each in sorted(known) if each.endswith(("instructions", "demos"))]
             hint = suggest(address, known) or f" It has: {', '.join(tunable or sorted(known))}."
@@ -99,6 +108,9 @@ def _map_nodes(value: Any, path: str, change: Callable[[str, Any], Any]) -> Any:
     """`value` with `change` applied to the nodes in it; the same object if none changed."""
     if isinstance(value, Node):
         return change(path, value)
+    if isinstance(value, Parts):
+        nodes = _map_nodes(value.nodes, path, change)
+        return value if nodes is value.nodes else type(value)(nodes)
     if type(value) not in (list, tuple, dict):
         return value
     changed = {

@@ -7,9 +7,12 @@ import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
+from strop.runtime.calls.scope import current
 from strop.runtime.concurrency.bridge import wake
 from strop.runtime.errors import BudgetError, ConfigError
 from strop.runtime.usage import Usage, total
+
+_STALL = 3.0  # seconds
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,14 +75,17 @@ class Meter:
 
     async def reserve(self, model: str) -> None:
         """Wait until a request to `model` fits. Raises `BudgetError` if it never will."""
+        stalled = False
         while True:
             with self._lock:
-                if self._has_room():
+                if self._has_room(stalled):
                     self._in_flight[model] += 1
                     return
                 settled = asyncio.get_running_loop().create_future()
                 self._waiting.append(settled)
-            await settled
+            # A caller that blocks the run's loop may be holding up the requests that it waits for.
+            await asyncio.wait([settled], timeout=_STALL if current().blocking else None)
+            stalled = not settled.done()
 
     def settle(self, model: str, usage: Usage) -> None:
         """Replace a reservation by what the request used."""
@@ -114,7 +120,8 @@ class Meter:
                     wanted = int(min(wanted, left / size))
         return wanted
 
-    def _has_room(self) -> bool:
+    def _has_room(self, stalled: bool) -> bool:
+        """Once `stalled`, the requests in flight count as spent, as far as their size is known."""
         if (seconds := self.seconds_left) is not None and seconds <= 0:
             raise self.exhausted("max_seconds")
         room = True
@@ -134,10 +141,10 @@ class Meter:
                 spent += amount + self._unanswered[other] * (size or 0)
                 if flying:
                     reserved += math.inf if size is None else flying * size
-            if spent >= cap:
+            if spent >= cap or (stalled and cap <= spent + reserved < math.inf):
                 raise self.exhausted(name)
             room = room and spent + reserved < cap
-        return room
+        return room or stalled
 
 
 _MEASURES = {"max_calls": "calls", "max_tokens": "total_tokens", "max_cost": "cost"}

@@ -68,6 +68,8 @@ class Message(msgspec.Struct, frozen=True, omit_defaults=True):
 
     An assistant's turn may hold `tool_calls`, and `raw`: the turn as its provider gave it, with
     any reasoning items, to be sent back unchanged. A tool's turn names the `call` it answers.
+    The reply to an app's own request has `response`: its content type and body, compressed, for
+    the app to get again in a replay.
     """
 
     role: Literal["system", "user", "assistant", "tool"]
@@ -77,6 +79,7 @@ class Message(msgspec.Struct, frozen=True, omit_defaults=True):
     call: ToolCall | None = None
     is_error: bool = False
     raw: Any = None
+    response: bytes | None = None
 
     def __getitem__(self, name: str) -> Any:
         return getattr(self, name)

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 from strop.models.protocol import Model
-from strop.programs.frozen import tunable
+from strop.programs.frozen import instructed, tunable
 from strop.programs.module import Module
 from strop.runtime.errors import ConfigError
 from strop.search.search import Search
@@ -83,11 +83,18 @@ async def run_stage(search: Search, optimizer: Optimizer, start: Trial, share: f
     return winner
 
 
-def check_tunable(optimizer: Optimizer, program: Module) -> None:
-    if not tunable(program):
-        if program.predictors():
+def check_tunable(optimizer: Optimizer, program: Module, *, demos: bool = False) -> None:
+    """Raise unless the program has instructions to write or, with `demos`, a place for those."""
+    if demos and instructed(program) and not tunable(program):
+        raise ConfigError(
+            f"{type(optimizer).__name__} chooses demos, which an app's prompts do not take. "
+            "Use an optimizer that writes instructions: GEPA, COPRO, MIPROv2 or SIMBA."
+        )
+    if not instructed(program):
+        if any(hasattr(part, "instructions") for _, part in program.walk()):
             raise ConfigError(f"{type(optimizer).__name__} has nothing to tune: all is frozen.")
         raise ConfigError(
             f"{type(optimizer).__name__} tunes predictors, and {program.__label__} holds none. "
-            "A function holds no predictor: declare each as a field of a strop.Module."
+            "A function holds no predictor: declare each as a field of a strop.Module, or name "
+            "the prompts that it sends with module_fn(..., prompts=)."
         )

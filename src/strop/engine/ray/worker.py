@@ -13,6 +13,7 @@ import ray
 from strop.engine.job import Job, perform
 from strop.engine.ray.pickling import Serializer
 from strop.log.writer import salvaged
+from strop.models.capture import hooks
 from strop.models.client import Client, Watcher
 from strop.models.protocol import Model, Reply, Request
 from strop.runtime.calls.scope import SCOPE, Scope, current
@@ -38,6 +39,7 @@ class Worker:
 
     async def set_up(self, settings: bytes) -> None:
         self._metrics, self._llm, self._ambient, self._timeout = self._serializer.loads(settings)
+        hooks.install()
 
     async def load(self, key: int, program: bytes) -> None:
         self._programs[key] = self._serializer.loads(program)
@@ -120,6 +122,8 @@ class _DriverClient(Client):
     async def fetch(
         self, model: Model, request: Request, recorder: Recorder, watcher: Watcher | None = None
     ) -> tuple[Reply, bool]:
+        if hasattr(model, "sent_by_app"):  # through its own HTTP client, which is here
+            return await super().fetch(model, request, recorder, watcher)
         if recorder is not self._recorder:
             self._recorder.queued -= self._queued
             recorder.queued += self._queued

@@ -111,7 +111,7 @@ class Access:
             if _is_secret(name):
                 remember_key(value.rpartition(" ")[2])
         for url in filter(None, (self.base_url, self.proxy)):
-            _remember_url(url)
+            remember_url(url)
 
     def resolve(self) -> "Endpoint":
         """Read the environment. It loads certificates, so it is not for the event loop."""
@@ -121,7 +121,7 @@ class Access:
         url = self.base_url or configured
         if not url:
             raise AccessError(f"Set {provider.url_variables[0]}, or pass base_url=.")
-        _remember_url(url)
+        remember_url(url)
         _check_url(url, first_set(provider.url_variables) or "base_url")
 
         usual_address = configured is not None and _root(url).startswith(_root(configured))
@@ -166,7 +166,7 @@ class Access:
             proxy = proxies.get(parts.scheme) or proxies.get("all")
         if proxy:
             proxy = proxy if "://" in proxy else f"http://{proxy}"
-            _remember_url(proxy)
+            remember_url(proxy)
             _check_url(proxy, "The proxy")
         return proxy
 
@@ -287,7 +287,7 @@ def _basic(url: str) -> str:
     return base64.b64encode(unquote(f"{parts.username}:{parts.password or ''}").encode()).decode()
 
 
-def _remember_url(url: str) -> None:
+def remember_url(url: str) -> None:
     with contextlib.suppress(ValueError):  # `_check_url` reports it
         parts = urlsplit(url)
         password = parts.password or parts.username or ""

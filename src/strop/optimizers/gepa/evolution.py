@@ -14,13 +14,14 @@ from dataclasses import KW_ONLY, dataclass
 from strop.models.protocol import Model
 from strop.optimizers.gepa.crossover import combine, without_deletions
 from strop.optimizers.gepa.failures import FailureFinder
-from strop.programs.frozen import tunable
+from strop.programs.frozen import instructed
 from strop.programs.module import Module
 from strop.programs.tree import join
 from strop.runtime.checks import check_count, check_share
 from strop.search.objective import Objective
 from strop.search.optimizer import Optimizer, SearchPlan, check_tunable
 from strop.search.pareto import RowFront, trade_offs
+from strop.search.proposing.instructions import repaired
 from strop.search.proposing.reflection import (
     REFLECT,
     CopyDetector,
@@ -115,7 +116,7 @@ class _Evolution:
         self.failures = FailureFinder(search, search.train[:_MOST_ROWS])
         self.copy_detector = CopyDetector(self.failures.rows)
         self.fronts = [RowFront(objective) for objective in search.objectives]
-        self.paths = list(tunable(start.program))
+        self.paths = list(instructed(start.program))
         self.turns = itertools.cycle(self.paths)
         self.fixed_rows: dict[Trial, list[SearchRow]] = {}
         """For each child that beat its parent, the rows on which it did."""
@@ -180,7 +181,7 @@ class _Evolution:
                 if any(event.path == path for event in sample.events)
             }
             if runs:
-                predictor = tunable(parent.program)[path]
+                predictor = instructed(parent.program)[path]
                 goal = f"\nThe aim now is {objective.name}." if len(search.objectives) > 1 else ""
                 inputs = {
                     "instructions": predictor.instructions or _NOTHING,
@@ -223,8 +224,12 @@ class _Evolution:
         """
         search, parent, path = self.search, reflection.parent, reflection.path
         before = _instructions(parent, path)
+        parts = instructed(parent.program)
         if fault := self.fault(text, before, path):
             self.rejected[fault] += 1
+            return
+        if not (text := repaired(text, parts[path]) or ""):
+            self.rejected["had stray placeholders or braces"] += 1
             return
         note = f"reflection on {path}" if path else "reflection"
         address, written = join(path, "instructions"), _texts(parent) | {path: text}
@@ -242,6 +247,8 @@ class _Evolution:
                 if merged != texts:
                     texts, how = merged, f"merged with trial {self.leader.number}"
                     parents.append(self.leader)
+            mended = {each: repaired(texts[each], parts[each]) for each in texts}
+            texts = {each: mended[each] or written[each] for each in texts}
             fits = all(count_words(texts[each]) <= self.word_limit(each) for each in texts)
             if fits and texts not in (written, _texts(parent), _texts(self.leader)):
                 changes = {join(each, "instructions"): texts[each] for each in texts}
@@ -317,8 +324,8 @@ class _Evolution:
 
 
 def _texts(trial: Trial) -> dict[str, str]:
-    return {path: each.instructions for path, each in tunable(trial.program).items()}
+    return {path: each.instructions for path, each in instructed(trial.program).items()}
 
 
 def _instructions(trial: Trial, path: str) -> str:
-    return tunable(trial.program)[path].instructions
+    return instructed(trial.program)[path].instructions

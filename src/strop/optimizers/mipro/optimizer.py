@@ -6,15 +6,15 @@ from typing import Any, Literal
 
 from strop.models.protocol import Model
 from strop.optimizers.mipro.parzen import Choice, covering, promising
-from strop.programs.frozen import tunable
+from strop.programs.frozen import instructed
 from strop.programs.module import Module
-from strop.programs.predictor import module
+from strop.programs.predictor import Predictor, module
 from strop.programs.tree import join
 from strop.runtime.checks import check_count
 from strop.runtime.errors import ConfigError
-from strop.search.optimizer import SearchPlan
+from strop.search.optimizer import SearchPlan, check_tunable
 from strop.search.proposing.bootstrapping import Bootstrapping
-from strop.search.proposing.demos import DemoSet
+from strop.search.proposing.demos import DemoSet, check_teacher
 from strop.search.proposing.instructions import approaches, describe, excerpt, propose, usable
 from strop.search.race import race, race_steps
 from strop.search.search import Search
@@ -76,9 +76,10 @@ class MIPROv2(Bootstrapping):
         return [*super().models(), self.prompt_model]
 
     def plan(self, program: Module, splits: Splits) -> SearchPlan:
-        self.check(program)
+        check_tunable(self, program)
+        check_teacher(self.teacher, program)
         teaching = self.teacher_steps(splits)
-        proposals = self._new_options * len(tunable(program))
+        proposals = self._new_options * len(instructed(program))
         text = f"write {proposals} instructions, try {self._trials(program)} combinations of them"
         steps = teaching + 1 + proposals + sum(self._steps(program, len(splits.val)))
         return SearchPlan(f"{text} with demos, and race the best", steps)
@@ -114,7 +115,7 @@ class MIPROv2(Bootstrapping):
         sample = {"rows": "\n".join(map(excerpt, rows))}
         [summary] = await search.ask(_SUMMARIZER, [sample], self.prompt_model)
         space: Space = {}
-        for path, predictor in tunable(program).items():
+        for path, predictor in instructed(program).items():
             demos = [each[path] for each in demo_sets if path in each]
             shown = [each[:_CALLS_SHOWN] for each in demos] or [rows[:_CALLS_SHOWN]]
             inputs = [
@@ -128,9 +129,10 @@ class MIPROv2(Bootstrapping):
                 for n, approach in enumerate(approaches(search, self._new_options))
             ]
             answers = await propose(search, _WRITER, inputs, self.prompt_model)
-            written = usable((a.new_instructions for a in answers if a), predictor.instructions)
+            written = usable((a.new_instructions for a in answers if a), predictor)
             space[join(path, "instructions")] = [predictor.instructions, *written]
-            space[join(path, "demos")] = [predictor.demos, *demos]
+            if isinstance(predictor, Predictor):
+                space[join(path, "demos")] = [predictor.demos, *demos]
         return space
 
     @property
@@ -138,7 +140,7 @@ class MIPROv2(Bootstrapping):
         return (self.num_candidates or _CANDIDATES[self.auto]) - 1
 
     def _trials(self, program: Module) -> int:
-        return self.num_trials or (self._new_options + 1) * (1 + len(tunable(program)))
+        return self.num_trials or (self._new_options + 1) * (1 + len(instructed(program)))
 
     def _steps(self, program: Module, rows: int) -> tuple[int, int]:
         """The runs that the trials take, and those of the last race."""

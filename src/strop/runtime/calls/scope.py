@@ -63,9 +63,13 @@ class Scope(msgspec.Struct, frozen=True):
     path: str = ""
     feedback: str = ""
     """Advice from a failed attempt, which each predictor below adds to its request."""
+    prompts: tuple[Any, ...] = ()
+    """The prompts to look for, and to swap, in the requests that users' code makes by itself."""
 
     waiter: Waiter | None = None
     sync_call: SyncCall | None = None
+    blocking: bool = False
+    """Whether the caller may be holding up the run's loop, and so cannot wait for other rows."""
 
 
 SCOPE: ContextVar[Scope] = ContextVar("strop", default=Scope())  # noqa: B039 (it is frozen)

@@ -134,7 +134,7 @@ def usage_of(events: Iterable[Event]) -> tuple[Usage, Usage]:
 class Recorder:
     """Collects the events of one row, or of one plain call."""
 
-    __slots__ = ("events", "parents", "queued", "stop")
+    __slots__ = ("closed", "events", "given_up", "parents", "queued", "stop")
 
     def __init__(self) -> None:
         self.events: list[Event] = []
@@ -144,6 +144,10 @@ class Recorder:
         """How many of the row's requests are waiting for a slot."""
         self.stop: StropError | None = None
         """An error that ends the run, kept here because users' code may swallow it."""
+        self.given_up: dict[str, Any] = {}
+        """How each of an app's own requests ended, if it failed."""
+        self.closed = False
+        """Whether the row is over, so that a later call is in no log."""
 
     def notice(self, error: BaseException) -> None:
         if isinstance(error, StropError) and error.stops_run:

@@ -20,6 +20,7 @@ _IDLE = 10.0  # seconds after which an unused worker ends
 class _Threads:
     def __init__(self) -> None:
         self.running: asyncio.AbstractEventLoop | None = None
+        self._spare: asyncio.AbstractEventLoop | None = None
         self._queued: deque[Work] = deque()
         self._idle: list[SimpleQueue[None]] = []
         self._one_is_coming = False
@@ -31,6 +32,14 @@ class _Threads:
                 self.running = _new_loop()
                 _start(_serve, self.running)
             return self.running
+
+    def spare_loop(self) -> asyncio.AbstractEventLoop:
+        """A second loop, for a sync call that is made while the first is blocked."""
+        with self._lock:
+            if self._spare is None:
+                self._spare = _new_loop()
+                _start(_serve, self._spare)
+            return self._spare
 
     def submit(self, function: Work) -> None:
         """Run a function on a worker. However many are blocked, it never waits for one of them."""
@@ -104,7 +113,9 @@ _inherited: list[object] = []
 
 
 def _after_fork() -> None:
-    _inherited.append(threads.running)  # collecting it would close sockets that the parent uses
+    _inherited.append(
+        vars(threads).copy()
+    )  # collecting its loops would close sockets that the parent uses
     vars(threads).update(vars(_Threads()))
 
 

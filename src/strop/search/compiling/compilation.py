@@ -20,6 +20,7 @@ from strop.runtime.calls.scope import log_dir
 from strop.runtime.concurrency.bridge import call_user
 from strop.runtime.errors import BudgetError, Failure
 from strop.search.compiling.confirm import held_out
+from strop.search.compiling.preflight import check_prompts_are_sent
 from strop.search.compiling.recording import RecordKeeper
 from strop.search.optimizer import Optimizer, run_optimizer
 from strop.search.record import SUFFIX, SearchStatus, write_search
@@ -101,6 +102,8 @@ class Compilation:
             self.meter.budget = dataclasses.replace(budget, max_seconds=seconds)
         status: SearchStatus = "complete"
         try:
+            if self.optimizer.needs.metric:
+                await check_prompts_are_sent(search)
             await run_optimizer(search, self.optimizer, search.original)
             if search.ran_out and not any(trial.outcomes for trial in search.trials[1:]):
                 status = "partial"  # ending with the budget is the plan, but not this soon

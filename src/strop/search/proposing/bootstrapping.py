@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from strop.models.defaults import as_model
 from strop.models.protocol import Model
+from strop.programs.frozen import tunable
 from strop.programs.module import Module
 from strop.runtime.checks import check_count, check_number
 from strop.runtime.errors import ConfigError
@@ -45,7 +46,7 @@ class Bootstrapping(Optimizer):
         return [self.teacher] if self.teacher else []
 
     def check(self, program: Module) -> None:
-        check_tunable(self, program)
+        check_tunable(self, program, demos=True)
         check_teacher(self.teacher, program)
 
     def pool(self, search: Search, start: Trial) -> DemoPool:
@@ -53,6 +54,8 @@ class Bootstrapping(Optimizer):
 
     async def demo_sets(self, search: Search, start: Trial, count: int) -> list[DemoSet]:
         """Up to `count` distinct sets of demos, from one pool of the teacher's runs."""
+        if not tunable(start.program):  # an app's prompts take no demos
+            return []
         pool = self.pool(search, start)
         with search.spending(_TEACHER_SHARE):
             await pool.fill(_RUNS_PER_DEMO * self.max_bootstrapped_demos)

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from strop.models.protocol import Model
-from strop.programs.frozen import tunable
+from strop.programs.frozen import Instructed, instructed
 from strop.programs.module import Module
 from strop.programs.predictor import Predictor
+from strop.programs.prompts import AppPrompt
 from strop.programs.tree import join
 from strop.runtime.encoding import to_text
 from strop.search.proposing.reflection import describe_step
@@ -55,11 +56,21 @@ async def propose(
     return answers + [None] * (len(inputs) - len(answers))
 
 
-def usable(texts: Iterable[str], present: str) -> list[str]:
-    """Those that say something new, at a length that can be sent with every call."""
+def repaired(text: str, part: Instructed) -> str | None:
+    """Proposed instructions with just the placeholders that the part has, or `None` to drop them.
+
+    Whatever a model writes for a part goes through this, and then is fit for `update`.
+    """
+    return part.original.conform(text, proposed=True) if isinstance(part, AppPrompt) else text
+
+
+def usable(texts: Iterable[str], part: Instructed) -> list[str]:
+    """Those that say something new, at a length that can be sent with every call, `repaired`."""
+    present = part.instructions
     found = {" ".join(present.casefold().split()): present}
-    for text in map(str.strip, texts):
-        if any(map(str.isalpha, text)) and len(text) <= len(present) + _MOST_GROWTH:
+    for given in map(str.strip, texts):
+        fits = any(map(str.isalpha, given)) and len(given) <= len(present) + _MOST_GROWTH
+        if fits and (text := repaired(given, part)):
             found.setdefault(" ".join(text.casefold().split()), text)
     return list(found.values())[1:]
 
@@ -70,7 +81,7 @@ def with_instructions(program: Module, path: str, instructions: str) -> Module:
 
 def describe(program: Module, path: str) -> str:
     """What the predictor at `path` takes and gives, and where it stands among the others."""
-    predictors = tunable(program)
+    predictors = instructed(program)
     lines = [describe_step(path, predictors[path])]
     if len(predictors) > 1:
         lines.append("All the steps of the program are:")

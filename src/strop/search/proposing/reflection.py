@@ -6,7 +6,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from strop.log.records import TracedSample
-from strop.programs.predictor import Predictor, module
+from strop.programs.frozen import Instructed
+from strop.programs.predictor import module
+from strop.programs.prompts import AppPrompt
 from strop.runtime.calls.trace import Event
 from strop.runtime.encoding import salvage, to_text
 from strop.search.objective import Objective
@@ -36,7 +38,7 @@ _WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")  # Chinese and Japane
 _SHORTEST_COPY, _LONG_COPY = 4, 12  # words: a whole input of the first, or a run of the second
 
 
-def describe_step(path: str, predictor: Predictor[Any]) -> str:
+def describe_step(path: str, predictor: Instructed) -> str:
     signature = predictor.signature
     lines = [f"The step is called {path!r}."] if path else ["The step is the whole program."]
     for verb, fields in (("takes", signature.inputs), ("gives", signature.outputs)):
@@ -44,6 +46,10 @@ def describe_step(path: str, predictor: Predictor[Any]) -> str:
             f"It {verb} {name}: {field.type_text}. {field.description}".rstrip()
             for name, field in fields.items()
         ]
+    if isinstance(predictor, AppPrompt):
+        if listed := predictor.original.listed:
+            lines.append(f"Its instructions are a template. Keep each of these as it is: {listed}")
+        lines.append("Put no other curly braces in its instructions.")
     return "\n".join(lines)
 
 
