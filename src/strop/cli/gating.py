@@ -57,10 +57,12 @@ class GateFlags:
     def finish(self, suites: Sequence["Suite"]) -> NoReturn:
         """Say what did not pass, and exit with the code for it."""
         from strop.display.checks import junit, problems
-        from strop.runtime.system.files import write_whole
+        from strop.runtime.system.files import FileKind, write_whole
 
         if self.junit:
-            write_whole(self.junit, junit(suites))
+            write_whole(
+                self.junit, junit(suites), FileKind("a JUnit report", rb"\A[^,]*<testsuite")
+            )
         checks = [check for suite in suites for check in suite.checks]
         if text := problems(checks):
             print(text, file=sys.stderr)

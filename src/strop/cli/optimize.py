@@ -66,18 +66,19 @@ def optimize(
         metrics = scoring.metrics()
     elif scoring.target:
         options["columns"] = options.get("columns", {}) | {scoring.target: "target"}
-    _check_destination(out, [data, val, test])
+    _check_destination(out)
 
     options |= {"valset": val and reading.read(val), "testset": test and reading.read(test)}
     with contextlib.redirect_stdout(sys.stderr):
         tuned = strop.compile(program, chosen, reading.read(data), metrics, **options)
     result = strop.optimization_result(tuned)
-    tuned.save(out)
+    code = _exit_code(result, require_better)
+    saved, said = _save(tuned, out, replace_old=code == exits.Exit.OK)
     if as_json:
-        flags.print_json(result.to_dict() | {"saved": str(out)})
+        flags.print_json(result.to_dict() | {"saved": saved and str(saved)})
     else:
-        print(*filter(None, [result, result.diff, f"Saved to {out}."]), sep="\n\n")
-    raise Exit(_exit_code(result, require_better))
+        print(*filter(None, [result, result.diff, said]), sep="\n\n")
+    raise Exit(code)
 
 
 def _optimizer(name: str, given: dict[str, Any], model: "strop.Model | None") -> "strop.Optimizer":
@@ -101,16 +102,31 @@ def _optimizer(name: str, given: dict[str, Any], model: "strop.Model | None") ->
     return made
 
 
-def _check_destination(out: Path, sources: list[Path | None]) -> None:
+def _save(tuned: "strop.Module", out: Path, replace_old: bool) -> tuple[Path | None, str]:
+    """Where the program went, and what to say. An earlier one gives way only to a good result."""
+    from strop.log.writer import new_path
+
+    changed = strop.optimization_result(tuned).record.chosen != 0
+    if (replace_old and changed) or not out.expanduser().exists():
+        tuned.save(out)
+        return out, f"Saved to {out}."
+    if not changed:
+        return None, f"{out} is left as it was."
+    tuned.save(beside := new_path(out.expanduser().parent, out.stem, ".json"))
+    return beside, f"{out} is left as it was. The best so far is in {beside}."
+
+
+def _check_destination(out: Path) -> None:
     """Find out now, rather than after the search is paid for."""
     import os
 
+    from strop.programs.saving import FORMAT
+
     out = out.expanduser().absolute()
-    if out.resolve() in [source.expanduser().resolve() for source in sources if source]:
-        raise strop.ConfigError(f"--out would overwrite the data in {out}. Name another file.")
     folder = next(parent for parent in out.parents if parent.exists())
     if out.is_dir() or not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise strop.ConfigError(f"Cannot write {out}. Give --out a file in a writable folder.")
+    FORMAT.kind.check(out)
 
 
 def _exit_code(result: "strop.OptimizationResult", require_better: bool) -> exits.Exit:

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from strop.data.dataset import Dataset
+from strop.engine.doomed import DoomedError
 from strop.log.records import DataInfo, MetricInfo, ModelInfo, OutputInfo, Start
 from strop.log.writer import now
 from strop.models.client import checked_profile
 from strop.models.defaults import NO_MODEL, ambient_model, as_model
-from strop.models.protocol import Model
+from strop.models.protocol import Model, describe_model
 from strop.programs.arguments import check_module
 from strop.programs.module import Module
 from strop.runtime.budget import Meter
@@ -18,6 +19,7 @@ from strop.runtime.errors import ConfigError, MetricError
 from strop.runtime.usage import Usage
 from strop.scoring.custom import to_metric
 from strop.scoring.metric import Metric
+from strop.scoring.rules.labels import unmatchable
 from strop.signatures.identity import inputs_identity
 
 Metrics = Metric | Callable[..., Any] | Mapping[str, Metric | Callable[..., Any]]
@@ -92,7 +94,12 @@ class Plan:
         """Read the data, and check it against the program and the metrics."""
         names = [metric.field for metric in self.metrics.values() if metric.field]
         interface = self.program.interface
-        return Dataset(data, interface, columns=columns, names=names, targets=self.targets)
+        dataset = Dataset(data, interface, columns=columns, names=names, targets=self.targets)
+        for metric in self.metrics.values():
+            rows = (example.row for example in dataset)
+            if problem := unmatchable(metric, interface, dataset.columns, rows):
+                raise DoomedError(f"No answer can match a label in {dataset.name}: {problem}")
+        return dataset
 
     async def describe(self, name: str, dataset: Dataset, epochs: int) -> Start:
         program, columns, shown = self.program, dataset.columns, self.shown
@@ -135,7 +142,7 @@ class Plan:
 
 async def describe_models(models: Iterable[Model]) -> list[ModelInfo]:
     return [
-        ModelInfo(model.name, plain(model.settings), (await model.profile()).identity)
+        ModelInfo(model.name, describe_model(model)["settings"], (await model.profile()).identity)
         for model in models
     ]
 

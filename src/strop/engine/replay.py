@@ -11,7 +11,6 @@ from strop.runtime.calls.trace import Event, Recorder
 from strop.runtime.encoding import digest, salvage, to_json
 from strop.runtime.errors import CallError, ConfigError, RefusedError, TruncatedError
 from strop.runtime.messages import Message, Prompt
-from strop.runtime.secrets import redact
 from strop.runtime.usage import NO_USAGE
 
 _ERRORS = {kind.cause: kind for kind in CallError.__subclasses__()}
@@ -82,4 +81,4 @@ def _outcome(sample: TracedSample, by_value: bool) -> Any:
 
 
 def _key(model: str, prompt: Prompt, turns: tuple[Message, ...]) -> bytes:
-    return redact(to_json([model, prompt.digest, turns]))
+    return to_json([model, prompt.digest, turns])

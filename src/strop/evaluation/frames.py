@@ -5,9 +5,9 @@ from typing import Any
 import pandas as pd
 
 from strop.evaluation.scored import ScoredLog
-from strop.log.records import Mark, Sample
+from strop.log.records import Sample
 from strop.log.totals import Scores
-from strop.runtime.score import GRADES, grade_of
+from strop.runtime.score import GRADES
 from strop.runtime.usage import SOLVER, Spend
 
 _TOKENS = ("input_tokens", "output_tokens", "cached_input_tokens", "reasoning_tokens")
@@ -24,7 +24,7 @@ def samples_frame(run: ScoredLog) -> pd.DataFrame:
     if name := run.metric:
         marks = [sample.marks.get(name) for sample in samples]
         ours["score"] = _counted(every[name], found)
-        ours["grade"] = pd.Series(list(map(_grade, marks)), dtype=_GRADE)
+        ours["grade"] = pd.Series([m and m.grade(every[name].metric) for m in marks], dtype=_GRADE)
         ours["explanation"] = _text([mark and mark.feedback for mark in marks])
     if len(every) > 1:
         ours |= {f"score_{name}": _counted(scores, found) for name, scores in every.items()}
@@ -78,12 +78,6 @@ def cost_frame(run: ScoredLog) -> pd.DataFrame:
 
 def _counted(scores: Scores, found: list[tuple[int, Sample]]) -> "pd.Series[float]":
     return pd.Series([scores.counted(position) for position, _ in found], dtype=float)
-
-
-def _grade(mark: Mark | None) -> str | None:
-    if mark is None:
-        return None
-    return "I" if mark.value is None else grade_of(mark.value)
 
 
 def _text(values: list[Any]) -> "pd.Series[Any]":

@@ -14,7 +14,7 @@ from strop.evaluation import breakdown, shortfall, summary
 from strop.evaluation.confusion import Confusion, Labelling
 from strop.evaluation.scored import ScoredLog
 from strop.log.reader import Log, read_start
-from strop.log.records import TracedSample
+from strop.log.records import LOG_FILE, TracedSample
 from strop.runtime.calls.scope import log_dir
 from strop.runtime.calls.trace import Trace
 from strop.runtime.errors import ConfigError, StorageError, suggest
@@ -88,7 +88,7 @@ class Evaluation(ScoredLog, Reported):
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write a copy of the whole log."""
         with self.log.open() as file:
-            return write_whole(path, file.read(), mode=0o600)
+            return write_whole(path, file.read(), LOG_FILE, mode=0o600)
 
     def to_dict(self) -> dict[str, Any]:
         """The summary as JSON data."""

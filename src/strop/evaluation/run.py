@@ -160,7 +160,7 @@ class Run:
 
         try:
             async with engine:
-                with showing(line, self.options["progress"]):
+                with showing(line, self.options["progress"], lambda: engine.finished):
                     await engine.run(jobs, check)
         except ChangedError as error:
             raise ConfigError(
@@ -184,7 +184,8 @@ class Run:
     def _keep_live(self, job: Job, sample: TracedSample) -> bool:
         """Keep outputs that the log could not give back, and say whether these are such."""
         outputs, types = sample.outputs, sample.types
-        if outputs and types and not restore(salvage(outputs), types, job.program.__signatures__):
+        known = job.program.__signatures__
+        if outputs and (sample.redacted or (types and not restore(salvage(outputs), types, known))):
             self.live[sample.row, sample.epoch] = outputs
             return True
         return False
@@ -205,7 +206,7 @@ class Run:
         stopped, raised = None, None
         try:
             async with engine:
-                with showing(counter.line, options["progress"]):
+                with showing(counter.line, options["progress"], lambda: engine.finished):
                     await engine.run(jobs, emit)
         except BudgetError as error:
             stopped = str(error)
@@ -230,7 +231,7 @@ class Run:
 
 
 def _to_redo(logged: TracedSample) -> bool:
-    return bool(logged.error and logged.provider_failed)
+    return logged.redacted or bool(logged.error and logged.provider_failed)
 
 
 def _reason(error: BaseException) -> str:

@@ -29,6 +29,11 @@ def _facts(run: ScoredLog) -> list[tuple[str, str]]:
     lines.append(("failures", f"{totals.causes.total():,} ({causes})" if causes else "none"))
     if totals.first_failure:
         lines.append(("first failure", one_line(totals.first_failure.message, 200)))
+    if totals.tool_errors:
+        first = one_line(totals.first_tool_error, 200)
+        lines.append(("failed tool calls", f"{totals.tool_errors:,} (first: {first})"))
+    if log.resent:
+        lines.append(("resent", _count(log.resent, "request")))
     if shown := log.start.demo_rows:
         are = "is" if shown == 1 else "are"
         lines.append(("warning", f"{shown:,} of the rows {are} among the program's demos"))
@@ -69,6 +74,8 @@ def as_data(run: ScoredLog) -> dict[str, Any]:
         "scores": scores,
         "n_run_errors": totals.run_errors,
         "n_metric_errors": totals.metric_errors,
+        "n_tool_errors": totals.tool_errors,
+        "resent": run.log.resent,
         "causes": dict(totals.causes),
         "demo_rows": start.demo_rows,
         "replayed": totals.replayed,

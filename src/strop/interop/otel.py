@@ -9,7 +9,7 @@ from strop.runtime.calls.scope import current, defaults
 from strop.runtime.calls.trace import Event, Recorder
 from strop.runtime.encoding import salvage, to_json
 from strop.runtime.messages import Message
-from strop.runtime.secrets import redact
+from strop.runtime.secrets import redact_keys
 from strop.runtime.system.extras import needs_extra
 
 if TYPE_CHECKING:
@@ -173,4 +173,4 @@ def _known(attributes: Attributes) -> Attributes:
 
 def _json(value: Any) -> str:
     kept = salvage(value)
-    return redact(kept if isinstance(kept, str) else to_json(kept).decode())
+    return redact_keys(kept.encode() if isinstance(kept, str) else to_json(kept)).decode()

@@ -118,9 +118,9 @@ class _Bridged:
             async for event in stream:
                 match event:
                     case theirs.PartStartEvent(part=theirs.TextPart(content=text)) if text:
-                        on_text(redact(text))
+                        on_text(text)
                     case theirs.PartDeltaEvent(delta=theirs.TextPartDelta(content_delta=text)):
-                        on_text(redact(text))
+                        on_text(text)
         response = stream.get()
         # Where a Chat Completions stream gave no reason, pydantic-ai makes one up.
         made_up = (
@@ -169,14 +169,14 @@ def _part(message: Message) -> theirs.ModelRequestPart:
 
 
 def _reply(response: theirs.ModelResponse, settings: Mapping[str, Any]) -> Reply:
-    text = redact("".join(p.content for p in response.parts if isinstance(p, theirs.TextPart)))
+    text = "".join(p.content for p in response.parts if isinstance(p, theirs.TextPart))
     calls = tuple(
-        ToolCall(call.tool_call_id, call.tool_name, redact(call.args_as_json_str()))
+        ToolCall(call.tool_call_id, call.tool_name, call.args_as_json_str())
         for call in response.tool_calls
     )
     raw = None
     if calls:
-        raw = msgspec.json.decode(redact(theirs.ModelMessagesTypeAdapter.dump_json([response])))
+        raw = msgspec.json.decode(theirs.ModelMessagesTypeAdapter.dump_json([response]))
     used = response.usage
     usage = Usage(1)
     if used.input_tokens:  # pydantic-ai gives 0 for unknown

@@ -7,9 +7,12 @@ import msgspec
 from strop.runtime.calls.trace import Event, Trace
 from strop.runtime.encoding import digest, salvage, to_text
 from strop.runtime.errors import Failure
+from strop.runtime.score import Grade, grade_of
+from strop.runtime.system.formats import JsonFormat
 from strop.runtime.usage import JUDGE, NO_USAGE, SOLVER, Spend, Usage
 
 FORMAT, VERSION = "strop.log", 1
+LOG_FILE = JsonFormat(FORMAT, VERSION, "a log").kind
 
 RunStatus = Literal["complete", "partial", "running"]
 
@@ -98,6 +101,12 @@ class Mark(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     error: Failure | None = None
     judging: Judging | None = None
 
+    def grade(self, metric: MetricInfo) -> Grade | None:
+        """Where lower is better a score of 1 is not "correct", so only a failure has a grade."""
+        if self.value is None:
+            return "I"
+        return grade_of(self.value) if metric.higher_is_better else None
+
 
 class Sample(msgspec.Struct, omit_defaults=True, tag="sample"):
     """One row in one epoch. `row` counts from 0, and `key` stands for its inputs.
@@ -124,6 +133,8 @@ class Sample(msgspec.Struct, omit_defaults=True, tag="sample"):
     latency_ms: float | None = None
     tool_errors: tuple[str, ...] = ()
     """What each of the program's tool calls that failed said."""
+    redacted: bool = False
+    """Whether a key was taken out of its line, which therefore cannot be scored again."""
 
     @property
     def failure(self) -> Failure | None:

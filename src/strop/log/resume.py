@@ -8,6 +8,7 @@ from strop.data.dataset import Dataset
 from strop.log.reader import Log, read_start
 from strop.log.records import Sample, Start
 from strop.runtime.errors import ConfigError, StorageError
+from strop.runtime.secrets import without_credentials
 
 
 def log_to_resume(
@@ -29,7 +30,10 @@ def check_same_run(log: Log, new: Start) -> None:
     """Refuse a run that says itself that it is another. Only a replay shows what its code does."""
     old = log.start
     names, settings, endpoints = (
-        [[getattr(model, part) for model in start.models] for start in (old, new)]
+        [
+            [without_credentials(getattr(model, part)) for model in start.models]
+            for start in (old, new)
+        ]
         for part in ("name", "settings", "identity")
     )
     # What an earlier strop did not log of a program cannot be compared.

@@ -80,6 +80,8 @@ class Totals:
     """Samples that the provider failed, for the solver or a judge."""
     causes: Counter[str] = field(default_factory=Counter)
     first_failure: Failure | None = None
+    tool_errors: int = 0
+    first_tool_error: str = ""
     spend: dict[str, Spend] = field(default_factory=lambda: {SOLVER: Spend(), JUDGE: Spend()})
     """By role."""
 
@@ -114,6 +116,9 @@ class Totals:
         for name, mark in sample.marks.items():
             if scores := self.scores.get(name):
                 scores.values[position] = _FAILED if mark.value is None else mark.value
+        if sample.tool_errors:
+            self.tool_errors += len(sample.tool_errors)
+            self.first_tool_error = self.first_tool_error or sample.tool_errors[0]
         if failure := sample.failure:
             self.run_errors += sample.error is not None
             self.metric_errors += sample.error is None

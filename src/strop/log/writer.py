@@ -16,7 +16,7 @@ from strop.runtime.calls.trace import Event
 from strop.runtime.encoding import digest, jsonable, salvage
 from strop.runtime.errors import Failure, StorageError
 from strop.runtime.messages import Attachment, Prompt
-from strop.runtime.secrets import redact
+from strop.runtime.secrets import holds_key, redact_keys, remember_environment, without_credentials
 from strop.runtime.system.files import create_private
 from strop.runtime.usage import Usage
 
@@ -66,6 +66,7 @@ class LogWriter:
             file.seek(size - 1)
             if file.read(1) != b"\n":
                 self._write(b"")  # ends a torn line
+        remember_environment()
         log.note_start(start)
         self._write(self._encode(start))
 
@@ -75,6 +76,9 @@ class LogWriter:
             line = self._encode(sample)
         except Exception:  # users' code can return anything at all
             line = self._encode(salvaged(sample))
+        if not sample.redacted and holds_key(line):
+            sample.redacted = True
+            return self.append(sample)
         self.log.note_sample(sample.row, sample.epoch)
         self._write(line)
         if self.fault:
@@ -92,7 +96,8 @@ class LogWriter:
         if isinstance(value, Prompt):
             if value.digest not in self.log.shared:
                 messages = [self._share(digest(turn), turn) for turn in value.messages]
-                stored = StoredPrompt(messages, value.schema, value.tools, value.settings)
+                settings = without_credentials(value.settings)
+                stored = StoredPrompt(messages, value.schema, value.tools, settings)
                 self._share(value.digest, stored)
             return value.digest
         if isinstance(value, Attachment):
@@ -107,7 +112,7 @@ class LogWriter:
         return key
 
     def _write(self, line: bytes) -> None:
-        rest = redact(line) + b"\n"
+        rest = redact_keys(line) + b"\n"
         self.log.size += len(rest)
         try:
             while rest and self._file and not self.fault:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 from strop.models.lazy import Once
 from strop.models.prices import Price, list_price
 from strop.runtime.checks import check_count, check_seconds
-from strop.runtime.secrets import redact
+from strop.runtime.secrets import redact, without_credentials
 from strop.runtime.usage import Usage
 
 T = TypeVar("T")
@@ -60,5 +60,7 @@ class ConfiguredModel(Generic[T]):
         return type(self), tuple(getattr(self, each.name) for each in fields(self))
 
     def __repr__(self) -> str:
-        settings = "".join(f", {name}={value!r}" for name, value in self.given.items())
+        settings = "".join(
+            f", {name}={value!r}" for name, value in without_credentials(self.given).items()
+        )
         return redact(f"{self.maker}({self.name!r}{settings})")

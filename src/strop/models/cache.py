@@ -17,6 +17,7 @@ import msgspec
 
 from strop.models.protocol import Reply
 from strop.runtime.calls.scope import cache_dir
+from strop.runtime.secrets import holds_key
 from strop.runtime.system.files import create_private
 from strop.runtime.system.formats import check_version
 
@@ -57,7 +58,8 @@ class Cache:
 
     async def put(self, key: bytes, model: str, reply: Reply) -> None:
         """Return once the reply is written, in one commit with all that arrived beside it."""
-        data = _encode(reply)
+        if holds_key(data := _encode(reply)):  # redacted, it would replay as another answer
+            return
         with self._lock:
             self._pending.append((key, model, int(time.time()), data, zlib.crc32(key + data)))
         try:

@@ -5,8 +5,9 @@ from typing import Any, Literal, Protocol, runtime_checkable
 
 import msgspec
 
-from strop.runtime.encoding import digest
+from strop.runtime.encoding import digest, plain
 from strop.runtime.messages import Message, Prompt
+from strop.runtime.secrets import without_credentials
 from strop.runtime.usage import Usage
 
 OnText = Callable[[str], None]
@@ -79,7 +80,7 @@ class Model(Protocol):
 
     @property
     def settings(self) -> Mapping[str, Any]:
-        """The sampling settings the user gave. They are logged, so hold no credential."""
+        """The sampling settings the user gave. They are logged, less any credential."""
 
     async def profile(self) -> ModelProfile:
         """Get ready for use. It is awaited before every call, so it remembers its answer."""
@@ -99,7 +100,7 @@ class Model(Protocol):
 
 
 def describe_model(model: Model) -> dict[str, Any]:
-    return {"model": model.name, "settings": dict(model.settings)}
+    return {"model": model.name, "settings": without_credentials(plain(model.settings))}
 
 
 def settings_digest(model: Model) -> str:

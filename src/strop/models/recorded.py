@@ -11,6 +11,7 @@ from strop.models.defaults import as_model
 from strop.models.protocol import Model, ModelProfile, OnText, Reply, Request
 from strop.runtime.encoding import digest
 from strop.runtime.errors import StorageError
+from strop.runtime.secrets import holds_key, redact
 from strop.runtime.system.formats import check_version
 from strop.runtime.usage import Usage
 
@@ -67,9 +68,11 @@ class Recorded:
         reply = replace(reply, latency_ms=round((perf_counter() - began) * 1000))
         self._replies[key] = reply
         self.path.parent.mkdir(parents=True, exist_ok=True)
+        line = _RecordedCall(VERSION, key, self.name, redact(request.text)[:200], reply)
+        if holds_key(encoded := msgspec.json.encode(line)):
+            raise StorageError(f"A reply holds an API key, so it was not recorded in {self.path}.")
         with self.path.open("ab") as file:
-            line = _RecordedCall(VERSION, key, self.name, request.text[:200], reply)
-            file.write(msgspec.json.encode(line) + b"\n")
+            file.write(encoded + b"\n")
         return reply
 
     def cost(self, usage: Usage) -> float | None:

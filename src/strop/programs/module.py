@@ -169,7 +169,7 @@ class Module(saving.Saveable, Generic[Out]):
 
     def __getstate__(self) -> dict[str, Any]:
         """The fields alone, so that a copy works out for itself what is cached on this one."""
-        return tree.fields_of(self)
+        return tree.fields_of(self) | {"__updated__": self.__updated__}
 
 
 def _held_by(module: Module) -> Iterator[Any]:

@@ -1,5 +1,6 @@
 """The module that asks a model: typed inputs in, a validated reply out."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
@@ -127,12 +128,26 @@ class Predictor(WithSignature[Out]):
         return state
 
     def __loaded__(self, values: dict[str, Any], vectorizer: "Vectorizer | None") -> dict[str, Any]:
+        for demo in values.get("demos") or ():
+            self._drop_computed(demo)
         if values.get("neighbours") is None:
             return values | {"neighbours": None}
         saved = msgspec.convert(values["neighbours"], SavedNeighbours)
+        for demo in saved.demos:
+            self._drop_computed(demo)
         own = self.neighbours.vectorizer if self.neighbours else None
         chosen = saved.vectorizer_from(vectorizer or own)
         return values | {"neighbours": self.neighbours_among(saved.demos, saved.k, chosen)}
+
+    def _drop_computed(self, demo: Any) -> None:
+        """Version 1 files hold pydantic's computed fields, which a model may forbid as inputs."""
+        for name, field in {**self.signature.inputs, **self.signature.outputs}.items():
+            if isinstance(demo, dict) and isinstance(demo.get(name), dict | list):
+                try:
+                    field.validate(demo[name])
+                except ValueError:
+                    with contextlib.suppress(ValueError):  # `_demo` reports it
+                        demo[name] = field.validate(demo[name], extra="ignore")
 
     def __repr__(self) -> str:
         return (

@@ -1,6 +1,7 @@
 """A program's tunable state, as readable JSON."""
 
 import dataclasses
+import enum
 import math
 import os
 import re
@@ -13,7 +14,7 @@ from strop.programs import tree
 from strop.programs.neighbours import Vectorizer
 from strop.runtime.encoding import jsonable
 from strop.runtime.errors import StorageError, StropError
-from strop.runtime.secrets import redact
+from strop.runtime.secrets import MASK, holds_key, redact_keys, without_credentials
 from strop.runtime.system.files import write_whole
 from strop.runtime.system.formats import JsonFormat
 
@@ -46,17 +47,28 @@ class _Saved(msgspec.Struct):
 
 
 def state_of(program: Saveable) -> State:
-    states = {path: _state(part) for path, part in tree.walk(program)}
-    # Demos keep their images, which elsewhere are written as digests.
-    encoded = msgspec.json.encode(
-        states, enc_hook=lambda value: getattr(value, "data_url", None) or jsonable(value)
-    )
-    return msgspec.json.decode(redact(encoded), type=State)
+    return msgspec.json.decode(redact_keys(_encoded(program)), type=State)
 
 
 def save(program: Saveable, path: str | os.PathLike[str]) -> None:
-    encoded = msgspec.json.encode(_Saved(FORMAT.name, FORMAT.version, state_of(program)))
-    write_whole(path, msgspec.json.format(encoded) + b"\n")
+    if holds_key(state := _encoded(program)):  # without it, what is loaded would be another program
+        raise StorageError(
+            f"{path} was not saved, since the program's instructions, demos or text hold an API "
+            "key. Take the key out of them."
+        )
+    saved = _Saved(FORMAT.name, FORMAT.version, msgspec.json.decode(state))
+    write_whole(path, msgspec.json.format(msgspec.json.encode(saved)) + b"\n", FORMAT.kind)
+
+
+def _encoded(program: Saveable) -> bytes:
+    states = {path: _state(part) for path, part in tree.walk(program)}
+    return msgspec.json.encode(states, enc_hook=_loadable)
+
+
+def _loadable(value: Any) -> Any:
+    if hasattr(value, "model_dump"):  # without its computed fields
+        return value.model_dump(by_alias=False, round_trip=True)
+    return getattr(value, "data_url", None) or jsonable(value)  # an image, and not its digest
 
 
 def load(program: M, path: str | os.PathLike[str], vectorizer: "Vectorizer | None" = None) -> M:
@@ -92,13 +104,25 @@ def load(program: M, path: str | os.PathLike[str], vectorizer: "Vectorizer | Non
 
 def _state(part: Saveable) -> dict[str, Any]:
     state = {"type": type(part).__name__, **part.__extra_state__()}
-    # Other text stays out, since a user's module may well hold a key or a password.
     for field in dataclasses.fields(cast(Any, part)):
         value = getattr(part, field.name)
         if field.name in part.__saved__ or _is_number(field, value):
             infinite = isinstance(value, float) and not math.isfinite(value)
             state[field.name] = {"float": str(value)} if infinite else value
+        elif field.name in part.__updated__ and field.name not in state and _is_plain(value):
+            # Text that was never tuned stays out: it is as likely an address or a password.
+            state[field.name] = without_credentials(value, field.name)
+    for name in state.keys() & {"settings", "model"}:
+        state[name] = without_credentials(state[name])
     return state
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, dict):
+        return all(type(key) is str and _is_plain(item) for key, item in value.items())
+    if isinstance(value, list | tuple | set | frozenset):
+        return all(map(_is_plain, value))
+    return isinstance(value, str | int | float | enum.Enum | None)
 
 
 def _is_number(field: "dataclasses.Field[Any]", value: Any) -> bool:
@@ -114,6 +138,14 @@ def _loaded(saved: Any, present: Any) -> Any:
             return float(text)
         case list() if type(present) in (tuple, set, frozenset):
             return type(present)(saved)
+        case dict():
+            own = present if isinstance(present, Mapping) else {}
+            kept = (key for key in saved if saved[key] != MASK or key in own)
+            return {key: _loaded(saved[key], own.get(key)) for key in kept}
+        case str() if saved == MASK:  # a credential, which the program has to have for itself
+            return present
+        case str() | int() if isinstance(present, enum.Enum):
+            return next((member for member in type(present) if member.value == saved), saved)
     return saved
 
 

@@ -17,6 +17,9 @@ UNKNOWN = "?"
 class Node:
     """A dataclass whose fields may hold nodes, alone or in lists, tuples and dicts."""
 
+    __updated__: frozenset[str] = frozenset()
+    """The fields that `update` has set, in this node or in those that it was made from."""
+
     @cached_property
     def __paths__(self) -> dict[int, str]:
         """Where each node below is, by identity. A direct child wins over a deeper twin."""
@@ -73,7 +76,11 @@ def update(root: N, changes: Mapping[str, Any]) -> N:
             new = _map_nodes(changes.get(join(path, name), old), join(path, name), rebuild)
             if new is not old:
                 changed[name] = new
-        return dataclasses.replace(node, **changed) if changed else node
+        if not changed:
+            return node
+        updated = dataclasses.replace(node, **changed)
+        vars(updated)["__updated__"] = node.__updated__ | changed.keys()
+        return updated
 
     rebuilt: N = rebuild("", root)
     return rebuilt

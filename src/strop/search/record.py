@@ -8,7 +8,7 @@ import msgspec
 
 from strop.programs.saving import State
 from strop.runtime.encoding import salvage, to_json
-from strop.runtime.secrets import redact
+from strop.runtime.secrets import redact_keys
 from strop.runtime.system.files import write_whole
 from strop.runtime.system.formats import JsonFormat
 from strop.runtime.usage import Spend, Usage
@@ -122,7 +122,7 @@ def write_search(path: Path, record: SearchRecord) -> None:
         encoded = to_json(record)
     except UnicodeEncodeError:
         encoded = to_json(salvage(msgspec.to_builtins(record)))
-    write_whole(path, redact(encoded), mode=0o600)
+    write_whole(path, redact_keys(encoded), FORMAT.kind, mode=0o600)
 
 
 def read_search(path: str | os.PathLike[str]) -> SearchRecord:

@@ -58,10 +58,12 @@ class Field:
         """The type in words, for a prompt or a message."""
         return _in_words(self.annotation)
 
-    def validate(self, value: Any) -> Any:
+    def validate(self, value: Any, extra: Literal["ignore"] | None = None) -> Any:
         """`value` as this field's type. Raises `ValueError` with the reason."""
         try:
-            return self._adapter.validate_python((value,), strict=False, by_name=True)[0]
+            return self._adapter.validate_python((value,), strict=False, by_name=True, extra=extra)[
+                0
+            ]
         except ValidationError as error:
             raise ValueError(explain(error, skip=1)) from None
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from strop.evaluation.result import Evaluation
 from strop.runtime.encoding import to_text
-from strop.runtime.system.files import write_whole
+from strop.runtime.system.files import FileKind, write_whole
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _FORMULA = re.compile(
@@ -31,10 +31,13 @@ def export_csv(evaluation: Evaluation, path: str | os.PathLike[str]) -> Path:
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(map(_cell, frame.columns))
+    # A file with other columns is someone's data, even if it began as an export.
+    header = re.escape(text.getvalue().rstrip().removesuffix(',"run_status"').encode("utf-8-sig"))
+    kind = FileKind("an export with these columns", rb'\A%b(,"run_status")?\r\n' % header)
     lines = frame.astype(object).where(frame.notna(), "").itertuples(index=False, name=None)
     writer.writerows(map(_cell, line) for line in lines)
     # Without the byte order mark, Excel does not read it as UTF-8.
-    return write_whole(path, text.getvalue().encode("utf-8-sig"), mode=0o600)
+    return write_whole(path, text.getvalue().encode("utf-8-sig"), kind, mode=0o600)
 
 
 def _cell(value: Any) -> Any:

@@ -12,7 +12,7 @@ from typing import Any
 from strop.log.reader import read_start
 from strop.runtime.encoding import to_json
 from strop.runtime.errors import StorageError
-from strop.runtime.system.files import write_whole
+from strop.runtime.system.files import FileKind, write_whole
 from strop.search.record import SUFFIX
 from strop.viewer.details import GROUP
 from strop.viewer.documents import Documents
@@ -20,6 +20,7 @@ from strop.viewer.folder import files_of
 from strop.viewer.page import page
 
 _ALL_PAIRS_UP_TO = 8
+_PAGE = FileKind("a page that strop exported", rb'"no-referrer">\s*<title>strop</title>')
 
 
 def export_html(sources: Iterable[str | os.PathLike[str]], path: str | os.PathLike[str]) -> Path:
@@ -31,7 +32,7 @@ def export_html(sources: Iterable[str | os.PathLike[str]], path: str | os.PathLi
     if not (files := files_of(sources)):
         raise StorageError(f"There are no logs in {', '.join(map(str, sources))}.")
     embedded = "\n".join(itertools.starmap(_embed, _everything(Documents(lambda: files))))
-    return write_whole(path, page(embedded).encode(), mode=0o600)
+    return write_whole(path, page(embedded).encode(), _PAGE, mode=0o600)
 
 
 def _everything(documents: Documents) -> Iterator[tuple[list[str], bytes]]:

@@ -11,7 +11,6 @@ from strop.evaluation.scored import ScoredLog
 from strop.log.reader import Log
 from strop.log.records import Mark, MetricInfo, Start
 from strop.runtime.encoding import to_text
-from strop.runtime.score import grade_of
 from strop.signatures.field import answer_names
 from strop.viewer.follower import Piece
 
@@ -89,9 +88,4 @@ def columns(start: Start, piece: Piece) -> dict[str, Any]:
 
 
 def grade(mark: Mark | None, metric: MetricInfo) -> str | None:
-    """Where lower is better a score of 1 is not "correct", so only a failure has a grade."""
-    if mark is None:
-        return None
-    if mark.value is None:
-        return "I"
-    return grade_of(mark.value) if metric.higher_is_better else None
+    return mark.grade(metric) if mark else None

@@ -4,7 +4,7 @@ import base64
 import json
 
 import pytest
-from canned import FORMATS, KEY, Events, ask, chat_completion, saying, serve
+from canned import FORMATS, Events, ask, chat_completion, saying, serve
 
 import strop
 from strop.models.protocol import Request
@@ -93,15 +93,6 @@ async def test_an_error_of_the_listeners_is_not_blamed_on_the_server():
     async with serve(chat_completion("Hello")[1]) as server:
         with pytest.raises(ValueError, match="invalid literal"):
             await server.llm("compatible").complete(ask(), int)
-
-
-@every
-async def test_a_key_that_the_server_echoes_is_redacted_also_across_pieces(provider):
-    pieces = []
-    async with serve(*FORMATS[provider](f"is {KEY} ok")) as server:
-        llm = server.llm(provider)
-        replies = [await llm.complete(ask()), await llm.complete(ask(), pieces.append)]
-    assert {reply.message.content for reply in replies} == {"".join(pieces)} == {"is [redacted] ok"}
 
 
 @every

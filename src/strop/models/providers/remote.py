@@ -102,7 +102,7 @@ class Connection:
         from strop.models.providers.streaming import stream_reply
 
         body = prompt.body(turns, stream=True)
-        return await stream_reply(self.streamed, prompt, body, on_text, self.endpoint.key)
+        return await stream_reply(self.streamed, prompt, body, on_text)
 
     async def send_without_schema(self, request: Request, on_text: OnText | None) -> Reply:
         """Ask for the schema in the prompt, from now on unless that is rejected as well."""

@@ -9,14 +9,13 @@ from strop.models.wire.base import ReportedError, Wire
 from strop.models.wire.encoded import EncodedPrompt
 from strop.runtime.encoding import to_json
 from strop.runtime.errors import ProviderError
-from strop.runtime.secrets import redact
 
 
 async def stream_reply(
-    route: transport.Route, prompt: EncodedPrompt, body: bytes, on_text: OnText, key: str
+    route: transport.Route, prompt: EncodedPrompt, body: bytes, on_text: OnText
 ) -> Reply:
     # Pairs are not the caller's shape, so such a reply is passed on when it is whole.
-    relay = _Relay(on_text, key, held=prompt.pairs is not None)
+    relay = _Relay(on_text, held=prompt.pairs is not None)
     whole = await _receive(route, prompt.wire, body, relay)
     reply = read_body(prompt.reply, whole, route.origin)
     relay.finish(reply.message.content)
@@ -41,29 +40,23 @@ async def _receive(route: transport.Route, wire: Wire, body: bytes, relay: "_Rel
         raise unreadable(route.origin, error) from None
     if whole is None:
         raise ProviderError("The stream ended before the reply did.", retryable=True)
-    return redact(to_json(whole))
+    return to_json(whole)
 
 
 class _Relay:
-    """Passes text on as it arrives, but for an ending that may be the start of the key."""
+    """Passes text on as it arrives, unless it is `held` until the end."""
 
-    def __init__(self, on_text: OnText, key: str, held: bool) -> None:
-        self.on_text, self.key, self.held = on_text, key, held
-        self.waiting = ""
+    def __init__(self, on_text: OnText, held: bool) -> None:
+        self.on_text, self.held = on_text, held
         self.sent = 0
         self.error: Exception | None = None
 
     def add(self, text: str) -> None:
-        if self.held:
+        if self.held or not text:
             return
-        text, key = redact(self.waiting + text), self.key
-        starts = range(max(len(text) - len(key) + 1, 0), len(text))
-        cut = next((at for at in starts if key.startswith(text[at:])), len(text))
-        self.waiting = text[cut:]
-        self.sent += cut
+        self.sent += len(text)
         try:
-            if cut:
-                self.on_text(text[:cut])
+            self.on_text(text)
         except Exception as error:
             self.error = error  # the caller's own, and no fault of the reply
             raise

@@ -49,7 +49,7 @@ class Route:
         return response
 
     async def fetch(self, body: bytes | None) -> bytes:
-        """The whole reply, without any secret that the server echoed."""
+        """The whole reply."""
         try:
             response = await self.send(body)
             try:
@@ -80,7 +80,7 @@ async def read(response: aiohttp.ClientResponse) -> bytes:
     body = await content.readany()
     if not content.at_eof():
         body = b"".join([body, *[chunk async for chunk in _chunks(response, len(body))]])
-    return redact(body)
+    return body
 
 
 async def events(

@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -9,6 +10,7 @@ from typing import TypeVar
 import msgspec
 
 from strop.runtime.errors import StorageError
+from strop.runtime.system.files import FileKind
 
 T = TypeVar("T")
 
@@ -33,6 +35,11 @@ class JsonFormat:
     version: int
     description: str
     """As in "this file is not a saved program"."""
+
+    @property
+    def kind(self) -> FileKind:
+        name = re.escape(self.name).encode()
+        return FileKind(self.description, rb'\A[^{]{0,8}\{[^{]*"format":\s*"%b"' % name)
 
     def read(self, path: str | os.PathLike[str], shape: type[T]) -> T:
         wrong_kind = f"{path} is not {self.description}"

@@ -75,7 +75,7 @@ class Compilation:
         self.runner.after_batch = keeper.refresh
         try:
             async with self.runner.engine:
-                with showing(self._progress_line, progress):
+                with showing(self._progress_line, progress, lambda: self.runner.engine.finished):
                     try:
                         keeper.status = await self._search_and_confirm()
                     finally:
