@@ -46,6 +46,25 @@ def test_duplicates_stay_together_whatever_their_id_and_label():
         assert set(Counter(n % 100 for n in part).values()) == {2}
 
 
+@pytest.mark.parametrize(
+    "columns",
+    [
+        lambda n: {"created": f"t{n}", "ticket": f"the text of ticket {n % 50}"},
+        lambda n: {"key": f"{n * 7919:08x}-fade-4a{n:02x}", "agent": "Ann", "q": f"Why {n % 50}?"},
+        lambda n: {"at": f"2027-01-02 {n // 60}:{n % 60:02}", "op": "add", "x": n % 50},
+    ],
+)
+def test_duplicates_stay_together_whatever_their_time_or_key(columns):
+    train, test = ids(split([{"id": n, **columns(n)} for n in range(200)]))
+    assert len(test) == 40
+    assert not {n % 50 for n in train} & {n % 50 for n in test}
+
+
+def test_a_category_is_not_taken_for_a_duplicate():
+    _, test = split([{"x": n, "op": ["add", "multiply"][n % 2]} for n in range(100)])
+    assert (len(test), {row["op"] for row in test}) == (20, {"add", "multiply"})
+
+
 def test_groups_and_labels_can_be_named():
     rows = [{"id": n, "Customer": n // 5, "kind": n // 50} for n in range(100)]
     train, test = split(rows, by="kind", group="customer")

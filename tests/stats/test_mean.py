@@ -1,3 +1,4 @@
+import itertools
 import math
 import runpy
 from pathlib import Path
@@ -12,6 +13,7 @@ from scipy import stats
 import strop
 from strop.stats.mean import Mean
 from strop.stats.scale import Scale
+from strop.stats.signs import flip_chance
 
 simulation = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "coverage.py"))
 
@@ -141,6 +143,18 @@ def test_equal_programs_are_rarely_called_different_at_any_flip_rate(rows, bad, 
 
     chances = stats.binom.pmf(range(rows + 1), rows, np.linspace(0, 1, 101)[:, None])
     assert max(chances @ [alarm_rate(flips) for flips in range(rows + 1)]) <= most
+
+
+@pytest.mark.parametrize("world", ["narrow", "near 1", "uniform"])
+def test_twenty_continuous_scores_have_the_power_of_the_t_test(world):
+    ours, students = simulation["simulate"]("continuous", world, 20, "plain", trials=100).power
+    assert ours >= 0.9 * students > 0.4
+
+
+@given(st.lists(st.sampled_from([-8, -4, -1, 1, 2, 4, 8]), min_size=1, max_size=9))
+def test_the_sign_flip_chance_is_what_trying_every_flip_gives(differences):
+    sums = [sum(flipped) for flipped in itertools.product(*((x, -x) for x in differences))]
+    assert flip_chance(differences) == pytest.approx(fmean(s >= sum(differences) for s in sums))
 
 
 def test_no_values_have_no_interval():

@@ -1,20 +1,27 @@
 """Disjoint parts of the data, for training, choosing and testing."""
 
+import itertools
 import math
 import numbers
+import re
 from collections.abc import Sequence
 from types import EllipsisType
 from typing import Any
 
 from strop.data.columns import find, fold, missing
 from strop.data.dataset import ID
+from strop.data.readers.rows import is_blank
 from strop.data.strata import stratify
 from strop.data.table import Table, read_data
+from strop.runtime.encoding import salvage, to_text
 from strop.runtime.errors import DataError
 from strop.signatures.field import TARGET
 from strop.signatures.identity import row_identity
 
 _ROW_NUMBERS = (ID, "column_1", "unnamed:_0")  # the last two are an index that pandas saved
+_TIMESTAMP = re.compile(r"\d+[-/.]\d+[-/.]\d+,?[T ]\d+:\d\d.{0,20}")
+_WORD = re.compile(r"(?<![\w-])[^\W\d_]{2,}+(?![\w-]*+\d)")
+_MOST_CATEGORIES = 10
 
 
 def split(
@@ -28,8 +35,8 @@ def split(
 
     `sizes` are fractions or numbers of rows, and what they leave is one more part. The default is
     0.8. `by` is the column of labels: `target` if there is one, or `None` for no stratifying.
-    Rows that agree in the columns `group` stay together. By default those are the rows that
-    differ in nothing but their id and label.
+    Rows that agree in the columns `group` stay together. By default those are duplicates: rows
+    with the same text in the column that has the most, or that differ only in id, label and time.
 
     >>> train, val, test = split("tickets.csv", 0.6, 0.2, 0.2, seed=1)
     >>> few, rest = split("tickets.csv", 20, group="customer")
@@ -43,14 +50,15 @@ def split(
         by = find(table.name, TARGET, table.columns)
     label = by and _column(table, by)
     if group is None:
-        same = [name for name in table.columns if name != label and fold(name) not in _ROW_NUMBERS]
+        same = _content(table, label)
     else:
         same = [_column(table, name) for name in ([group] if isinstance(group, str) else group)]
 
     labels, groups = [], []  # as numbers, which take half the memory of the text
     for position, row in enumerate(table):
         labels.append(int(row_identity(row, [label]), 16) if label else 0)
-        groups.append(int(row_identity(row, same), 16) if same else position)
+        filled = any(not is_blank(row.get(name)) for name in same)
+        groups.append(int(row_identity(row, same), 16) if filled else position)
     parts = stratify(
         range(len(table)), shares, label=labels.__getitem__, group=groups.__getitem__, seed=seed
     )
@@ -60,6 +68,22 @@ def split(
             "sizes: one would be empty."
         )
     return tuple(table.parts(parts))
+
+
+def _content(table: Table, label: str | None) -> list[str]:
+    """The columns that make rows duplicates. Which are a program's inputs is not known here."""
+    columns = [name for name in table.columns if name != label and fold(name) not in _ROW_NUMBERS]
+    rows = list(itertools.islice(table, 2000))
+    texts = {name: {to_text(salvage(row.get(name))) for row in rows} for name in columns}
+    words = {name: sum(len("".join(_WORD.findall(x))) for x in texts[name]) for name in columns}
+    wordiest = [max(words, key=words.__getitem__)] if any(words.values()) else []
+    timeless = [name for name in columns if not any(map(_TIMESTAMP.fullmatch, texts[name]))]
+    few = min(_MOST_CATEGORIES, max(1, len(rows) // 3))
+    for names in (wordiest, timeless):
+        # A column with a handful of values is a category, whose rows must be spread out.
+        if len({row_identity(row, names) for row in rows}) > few:
+            return names
+    return columns
 
 
 def _column(table: Table, name: str) -> str:

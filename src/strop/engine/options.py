@@ -29,6 +29,8 @@ class RunOptions(TypedDict, total=False):
     """By default it shows in a terminal or a notebook."""
     columns: Mapping[str, str] | None
     """The data's column names, each with the signature's name for it."""
+    cluster: str | None
+    """A column whose equal values mark related rows, which count as one and are kept together."""
     name: str | None
     """What reports and the log's file name call it."""
     dir: str | os.PathLike[str] | None

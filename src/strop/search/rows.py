@@ -25,6 +25,8 @@ class SearchRow:
     example: Example
     identity: str
     """Shared by rows whose inputs are duplicates."""
+    unit: Hashable
+    """Shared by duplicates, and by the rows of a cluster."""
 
     @property
     def inputs(self) -> dict[str, Any]:

@@ -7,8 +7,10 @@ from typing import Any
 
 from strop.data.strata import stratify
 from strop.engine.plan import Plan
+from strop.evaluation.rows import check_column, cluster_labels
 from strop.runtime.errors import DataError
 from strop.search.rows import Labels, SearchRow
+from strop.stats.units import units_of
 
 FEWEST_TO_SPLIT = 60
 """With fewer rows than this, none is set aside for the confirmation."""
@@ -46,26 +48,31 @@ class Splits:
         sources: tuple[Any, Any, Any],
         columns: Mapping[str, str] | None,
         seed: int,
+        cluster: str | None = None,
     ) -> "Splits":
         """Read the train, val and test `sources`, and split off those that are `None`."""
-        train, val, test = (_read(plan, source, columns) for source in sources)
+        train, val, test = _read(plan, sources, columns, cluster)
         if not train:
             raise DataError("compile needs rows to learn from. Pass trainset=.")
         labels, notes = Labels(plan, train[0].dataset), []
 
-        def without(rows: list[SearchRow], seen: set[str], name: str, of: str) -> list[SearchRow]:
-            kept = [row for row in rows if row.identity not in seen]
+        def without(
+            rows: list[SearchRow], seen: set[Hashable], name: str, of: str
+        ) -> list[SearchRow]:
+            kept = [row for row in rows if row.unit not in seen]
             if shared := len(rows) - len(kept):
+                how = f"share their inputs or {cluster} with" if cluster else "are also in"
                 notes.append(
-                    f"{shared:,} of the {len(rows):,} rows of {name} are also in {of}, "
+                    f"{shared:,} of the {len(rows):,} rows of {name} {how} {of}, "
                     f"and were left out of {name}."
                 )
             return kept
 
-        shown = plan.shown
-        val = without(val, {row.identity for row in train}, "valset", "trainset")
+        demos = plan.shown
+        shown = {row.unit for row in (*train, *val, *test) if row.identity in demos}
+        val = without(val, {row.unit for row in train}, "valset", "trainset")
         if sources[2] is not None:
-            seen = {row.identity for row in (*train, *val)} | shown
+            seen = {row.unit for row in (*train, *val)} | shown
             test = without(test, seen, "testset", "trainset, valset or the program's demos")
         elif plan.metrics:
             if len(val) >= FEWEST_TO_SPLIT:
@@ -73,8 +80,8 @@ class Splits:
             elif len(train) >= FEWEST_TO_SPLIT and len(train) - needs.train >= _FEWEST_TEST:
                 size = min(_test_size(len(train), 1 / 5), len(train) - needs.train)
                 train, test = _take(train, size, labels.stratum, seed)
-            train += [row for row in test if row.identity in shown]
-            test = [row for row in test if row.identity not in shown]
+            train += [row for row in test if row.unit in shown]
+            test = [row for row in test if row.unit not in shown]
 
         if needs.val and not needs.train:
             train, val = [], val + train
@@ -95,11 +102,23 @@ class Splits:
         return {"train": len(self.train), "val": len(self.val), "test": len(self.test)}
 
 
-def _read(plan: Plan, source: Any, columns: Mapping[str, str] | None) -> list[SearchRow]:
-    if source is None:
-        return []
-    dataset = plan.load(source, columns)
-    return [SearchRow(dataset, example, plan.identity(example.inputs)) for example in dataset]
+def _read(
+    plan: Plan, sources: tuple[Any, ...], columns: Mapping[str, str] | None, cluster: str | None
+) -> list[list[SearchRow]]:
+    """The rows of each source, with units that span them all."""
+    given = {
+        n: plan.load(source, columns) for n, source in enumerate(sources) if source is not None
+    }
+    for dataset in given.values():
+        check_column("cluster", cluster, dataset.columns)
+    found = [(n, example) for n, dataset in given.items() for example in dataset]
+    identities = [plan.identity(example.inputs) for _, example in found]
+    related = cluster_labels(vars(example.row).get(cluster or "") for _, example in found)
+    units = units_of(identities, related) or identities
+    rows: list[list[SearchRow]] = [[] for _ in sources]
+    for (n, example), identity, unit in zip(found, identities, units, strict=True):
+        rows[n].append(SearchRow(given[n], example, identity, unit))
+    return rows
 
 
 def _test_size(rows: int, share: float) -> int:
@@ -109,8 +128,8 @@ def _test_size(rows: int, share: float) -> int:
 def _take(
     rows: list[SearchRow], size: int, label: Callable[[SearchRow], Hashable], seed: int
 ) -> tuple[list[SearchRow], list[SearchRow]]:
-    """The rest, which is never empty, and about `size` of the rows. Duplicates stay together."""
+    """The rest, which is never empty, and about `size` of the rows. Units stay whole."""
     rest, taken = stratify(
-        rows, [len(rows) - size, size], label=label, group=lambda row: row.identity, seed=seed
+        rows, [len(rows) - size, size], label=label, group=lambda row: row.unit, seed=seed
     )
     return (rest, taken) if rest else (taken, rest)

@@ -4,7 +4,8 @@ Scores come in two kinds. Grades pile up on a few values, so their spread says l
 rows not yet seen: 25 right answers have none. They get Wilson's interval, widened to any values
 in a range. Measurements spread out, and get Student's, stretched towards their long tail. The
 two are blended by how coarse the scores are, so that no small change in the data makes an
-interval jump. docs/compare.md gives the coverage.
+interval jump. That caution costs power, so where the exact sign-flip test shows a difference, the
+end that faces 0 is Student's. docs/compare.md gives the coverage and the power.
 """
 
 import math
@@ -16,11 +17,13 @@ from statistics import NormalDist
 
 from strop.runtime.errors import ConfigError
 from strop.stats.scale import Scale
+from strop.stats.signs import flip_chance
 from strop.stats.statistic import LEVEL, Clusters, Interval
 
 _HEADROOM = 1.5  # The most extreme score seen is not the most extreme there is.
 _FINE = 0.03  # Scores count as half measurement once their squared deviations add up to this.
 _TIE = 0.01  # A difference well under this share of the range is as good as none.
+_MOST_FLIPS = 200  # With more units that moved, Student's test is as good as the sign-flip test.
 
 
 @dataclass(frozen=True, slots=True)
@@ -138,7 +141,7 @@ class _Units:
         return _root(1 + k, k * (reach - self.variance / reach), k * self.variance)
 
     def student(self, side: int, tail: float) -> float:
-        """The t interval's margin, with a variance that grows towards the long tail."""
+        """The t interval's margin, with a variance that grows if the long tail is on `side`."""
         if self.variance == 0:
             return 0.0
         from scipy.special import stdtrit
@@ -146,6 +149,23 @@ class _Units:
         k = float(stdtrit(self.n - 1, tail)) ** 2 / (self.n - 1)
         growth = max(0.0, side * self.third_moment / self.variance)
         return _root(1, k * growth, k * self.variance)
+
+    def clear_of_zero(self, tail: float, *, exact: bool) -> float:
+        """The margin towards 0 if the mean is shown not to be 0, and otherwise infinity."""
+        if self.n < 2:
+            return math.inf
+        # Even when all units agree, unseen ones may lie as far on the other side.
+        margin = max(self.student(0, tail), self.wilson(-self.mean, tail))
+        moved = [(x * w * self.mean, k) for x, w, k in self.units if x]
+        count = sum(k for _, k in moved)
+        if count > _MOST_FLIPS or not exact:
+            margin += self.continuity()
+        elif margin < abs(self.mean):
+            # Where most units stayed, the number that moved is chance too, and a tie counts half.
+            tie = max(0.5, count / sum(k for *_, k in self.units))
+            if flip_chance([x for x, k in moved for _ in range(k)], tie) > 1 - tail:
+                return math.inf
+        return margin if margin < abs(self.mean) else math.inf
 
 
 @dataclass(frozen=True, slots=True)
@@ -204,7 +224,10 @@ class MeanDifference:
             x, y = fewer.wilson(0.0, tail), more.wilson(self.reach, tail)
             covariance = differences.leeway(tail) * (fewer.mean - x) * (more.mean + y)
             both = math.sqrt(x * x + y * y + 2 * min(max(covariance, 0.0), x * y))
-            return _blend(self.coarse, both, differences, side, tail) + continuity
+            cautious = _blend(self.coarse, both, differences, side, tail) + continuity
+            if side * self.estimate >= 0:
+                return cautious
+            return min(cautious, differences.clear_of_zero(tail, exact=times == 1))
 
         return (
             max(-self.span, self.estimate - margin(gains, losses, -1)),

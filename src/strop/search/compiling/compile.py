@@ -67,7 +67,7 @@ async def _compile(
     plan = with_models() if needs.metric else Plan(program, named_metrics(metric), None, None, [])
     sources = trainset, options.get("valset"), options.get("testset")
     splits = await call_user(
-        Splits.of, plan, needs, sources, options.get("columns"), optimizer.seed
+        Splits.of, plan, needs, sources, options.get("columns"), optimizer.seed, options["cluster"]
     )
     if splits.test and not needs.metric:
         plan = with_models()

@@ -7,6 +7,7 @@ from strop.search.rows import SearchRow
 from strop.search.search import Search
 from strop.search.trial import scored_by_all
 from strop.stats.paired import PairedTest
+from strop.stats.units import units_of
 
 
 def held_out(search: Search, test: Sequence[SearchRow]) -> HeldOut | None:
@@ -14,8 +15,7 @@ def held_out(search: Search, test: Sequence[SearchRow]) -> HeldOut | None:
     objective, pair = search.objective, (search.original, search.best)
     rows = scored_by_all(pair, test)
     before, after = (objective.values(trial, rows) for trial in pair)
-    identities = [row.identity for row in rows]
-    clusters = identities if len(set(identities)) < len(rows) else None
+    clusters = units_of([row.unit for row in rows])
     lost = [n for n, row in enumerate(rows) if any(t.outcomes[row].provider_failures for t in pair)]
     whole = PairedTest(objective.statistic, before, after, clusters, lost)
     if not (answered := whole.without_lost):
