@@ -34,15 +34,23 @@ class Score:
     feedback: str | None
     passed: bool
     """Whether it was given as `True` or `"C"`. The number 1 may be the worst of its scale."""
+    parts: "Mapping[str, Score] | None"
+    """More scores by name, which a run reports as `metric.name`."""
 
     def __init__(
-        self, value: SupportsFloat | Grade, feedback: str | None = None, *, passed: bool = False
+        self,
+        value: SupportsFloat | Grade,
+        feedback: str | None = None,
+        *,
+        passed: bool = False,
+        parts: Mapping[str, Any] | None = None,
     ) -> None:
         number, is_pass = _read(value)
         _set(self, "value", number)
         _set(self, "feedback", None if feedback is None else str(feedback))
         # `dataclasses.replace` hands on `passed`, which must not outlast a change of the value.
         _set(self, "passed", is_pass or (passed and number == 1))
+        _set(self, "parts", parts and {str(name): Score.of(parts[name]) for name in parts})
 
     @classmethod
     def of(cls, result: Any) -> "Score":
@@ -51,7 +59,16 @@ class Score:
             return result
         if isinstance(result, Mapping) and "score" in result:
             return cls(result["score"], result.get("feedback"))
+        if isinstance(result, Mapping) and result.keys() - {"feedback"}:
+            parts = {name: cls.of(result[name]) for name in result if name != "feedback"}
+            said = (f"{name}: {part.feedback}" for name, part in parts.items() if part.feedback)
+            feedback = result.get("feedback", " ".join(said) or None)
+            return cls(next(iter(parts.values())), feedback, parts=parts)
         return cls(result)
+
+    @property
+    def applicable(self) -> bool:
+        return not math.isnan(self.value)
 
     @property
     def grade(self) -> Grade:
@@ -101,3 +118,8 @@ def _read(given: Any) -> tuple[float, bool]:
     if isinstance(given, numbers.Real | Decimal) and math.isfinite(given):
         return float(given), given is True
     raise MetricError(f"A metric returns {FORMS}, not {given!r:.80}.")
+
+
+NOT_APPLICABLE = Score(0.0)
+"""What a metric returns for a row that it has nothing to say of. The row is left out."""
+_set(NOT_APPLICABLE, "value", math.nan)  # which no metric can return by accident

@@ -19,6 +19,7 @@ from strop.scoring.metric import Metric, arguments_for, check_metric
 from strop.signatures.field import answer_names
 from strop.signatures.record import Prediction, Row
 from strop.signatures.signature import Signature
+from strop.stats.statistic import Labels
 
 MetricLike = Metric | Callable[..., Any]
 
@@ -173,6 +174,21 @@ class _Relabelled(_Labelled):
     inner: Metric
     runs_user_code: bool
 
+    def __post_init__(self) -> None:
+        if (formula := self.inner.__formula__) is None:
+            return
+        if isinstance(self, _Threshold) or self.higher_is_better != self.inner.higher_is_better:
+            raise MetricError(
+                f"{self.inner.name} is a figure over all the rows, so it can only be renamed. "
+                "To require a score of it, use assert_score."
+            )
+        vars(self)["__formula__"] = formula
+
+    def __labels__(
+        self, signature: Signature[Any], row: Row, prediction: Prediction | None
+    ) -> Labels:
+        return self.inner.__labels__(signature, row, prediction)
+
     async def score(self, prediction: Prediction | None, row: Row, trace: Trace | None) -> Score:
         return self._convert(Score.of(await self.inner.score(prediction, row, trace)))
 
@@ -204,6 +220,8 @@ class _Threshold(_Relabelled):
     comparison: str
 
     def _convert(self, score: Score) -> Score:
+        if not score.applicable:
+            return score
         # An F1 of 4/5 must reach 0.8, whichever way its last bit was rounded.
         level = math.isclose(score.value, self.threshold, rel_tol=1e-14)
         passed = _COMPARISONS[self.comparison](

@@ -12,6 +12,7 @@ from strop.runtime.errors import MetricError
 from strop.runtime.score import Score as Score
 from strop.signatures.record import Prediction, Row
 from strop.signatures.signature import Signature, as_prediction
+from strop.stats.statistic import Formula, Labels
 
 
 class Metric(ABC):
@@ -28,6 +29,8 @@ class Metric(ABC):
     """Whether it is given the trace, and so also the rows that failed."""
     runs_user_code: bool = True
     """Whether it may call models that `judges` does not list."""
+    __formula__: Formula | None = None
+    """Its statistic, if that is not the mean. It is computed from the `__labels__`."""
 
     @abstractmethod
     async def score(self, prediction: Prediction | None, row: Row, trace: Trace | None) -> Score:
@@ -51,6 +54,11 @@ class Metric(ABC):
     def with_judge(self, model: Model) -> "Metric":
         """This metric, with `model` wherever it would have used the solver's."""
         return self
+
+    def __labels__(
+        self, signature: Signature[Any], row: Row, prediction: Prediction | None
+    ) -> Labels:
+        raise NotImplementedError
 
     def __repr__(self) -> str:
         return f"<Metric {self.name}>"

@@ -3,6 +3,9 @@
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, Protocol, TypeVar
 
+import msgspec
+
+from strop.runtime.errors import ConfigError
 from strop.stats.scale import Scale
 
 V = TypeVar("V")
@@ -11,7 +14,17 @@ Interval = tuple[float, float]
 Clusters = Sequence[Hashable] | None
 """For each row, a label that it shares with the rows it is related to."""
 
+Labels = tuple[str, str | None]
+"""A classifier's (target, answer) on one sample. A failure has no answer."""
+
 LEVEL = 0.95
+
+
+class Formula(msgspec.Struct, frozen=True):
+    """A statistic of the confusion counts of one `label`, or else its mean over the labels."""
+
+    text: str
+    label: str | None = None
 
 
 class Difference(Protocol):
@@ -33,7 +46,7 @@ class Difference(Protocol):
 
 
 class Statistic(Protocol[V]):
-    """A figure over rows, such as their mean score. With no rows, it and its interval are NaN.
+    """A figure over rows, such as their mean score. Where it is undefined, it is NaN.
 
     `V` is what the statistic needs to know of a row. Callers get it from `row`, select and pair
     such values, and never look inside one.
@@ -42,8 +55,8 @@ class Statistic(Protocol[V]):
     @property
     def scale(self) -> Scale: ...
 
-    def row(self, epochs: Sequence[float | None]) -> V:
-        """A row's value, from what the metric gave in each epoch. `None` is a failure."""
+    def row(self, epochs: Sequence[Any]) -> V:
+        """A row's value, from each epoch's score (`None` is a failure), or else its `Labels`."""
 
     def score(self, value: V) -> float:
         """How one row did, to show it and to tell whether it was fixed or broken."""
@@ -62,6 +75,13 @@ class Statistic(Protocol[V]):
 
         It steers a search, and is never reported: it is looked at too often to be a test.
         """
+
+
+def tail_of(level: float) -> float:
+    """The quantile at the upper end of an interval."""
+    if not 0 < level < 1:
+        raise ConfigError(f"level is a probability between 0 and 1, such as 0.95, not {level!r}.")
+    return (1 + level) / 2
 
 
 def corrected_level(level: float, comparisons: int) -> float:
