@@ -10,6 +10,8 @@ from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.evaluate import run_dataset as run_dataset
 from .evaluation.result import Evaluation as Evaluation
 from .evaluation.result import read_log as read_log
+from .evaluation.score import ascore as ascore
+from .evaluation.score import score as score
 from .evaluation.task import Task as Task
 from .interop.inspect.bridge import as_inspect_scorer as as_inspect_scorer
 from .interop.inspect.bridge import as_inspect_solver as as_inspect_solver

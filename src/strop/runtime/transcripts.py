@@ -36,7 +36,7 @@ def read_messages(turns: Iterable[Any], *, strict: bool = True) -> tuple[Message
             if message.role == "tool":
                 if call := _take_call(waiting, message.call):
                     message = replace(message, call=call)
-                elif strict:
+                elif strict and message is not turn:
                     raise InputError(f"Turn {number} is the result of a call that no turn made.")
             elif _is_item(turn) and messages and messages[-1].role == message.role == "assistant":
                 last = messages.pop()
