@@ -50,6 +50,7 @@ from .programs.module import Module as Module
 from .programs.modules.assertions import with_assertions as with_assertions
 from .programs.modules.attempts import best_of_n as best_of_n
 from .programs.modules.attempts import refine as refine
+from .programs.modules.conversation import conversation as conversation
 from .programs.modules.ensemble import ensemble as ensemble
 from .programs.modules.multi_chain import multi_chain_comparison as multi_chain_comparison
 from .programs.modules.pipeline import pipeline as pipeline

@@ -39,6 +39,11 @@ def test_stored_answers_are_graded_and_what_they_cost_is_unknown():
     assert run.trace(1).metadata.tool_calls is None
 
 
+def test_rows_with_no_inputs_are_not_taken_for_copies():
+    rows = [{"question": str(n), "output": str(n % 2), "target": "1"} for n in range(20)]
+    assert strop.score(rows, match, inputs=[]).ci == strop.score(rows, match).ci
+
+
 def test_an_answer_is_never_its_own_label():
     with pytest.raises(strop.DataError, match="no column 'target'"):
         strop.score([{"question": "1+1", "reply": "3"}], match, output="reply")
@@ -50,7 +55,7 @@ def test_columns_give_tokens_cost_and_latency():
     dear = strop.metric_with_trace(lambda p, e, program_trace: program_trace.metadata.cost / 2)
     run = strop.score(saved(rows, "a.csv"), dear, output="reply", columns={"usd": "cost"})
     assert (run.mean_score, run.usage.total_tokens, run.usage.cost) == (0.25, 36, 1.5)
-    assert run.trace(2).latency_ms == 300
+    assert (run.trace(2).latency_ms, run.trace(2).metadata.tool_calls) == (300, None)
     rows[1]["usd"] = None
     assert strop.score(rows, match, output="reply", columns={"usd": "cost"}).usage.cost is None
     rows[1]["usd"] = -1
@@ -96,6 +101,7 @@ def test_it_pairs_with_a_run_of_a_program():
     live = strop.evaluate(adder, [{k: r[k] for k in ("question", "target")} for r in ROWS], match)
     comparison = strop.compare(strop.score(ROWS[::-1], match, output="reply"), live)
     assert comparison.difference == pytest.approx(1 / 3)
+    assert comparison.usage["latency_ms"][0] is None
 
 
 def test_a_judge_keeps_to_a_budget_and_is_resumed():
@@ -117,3 +123,14 @@ def test_a_judge_is_not_shown_columns_that_may_be_grades():
         strop.score(rows, strop.model_graded_qa(), output="reply", llm=llm)
     strop.score(rows, strop.model_graded_qa(), output="reply", inputs="question", llm=llm)
     assert "good" not in llm.requests[0].text
+
+
+def test_traffic_becomes_data():
+    program = strop.module("history: history, question -> reply")
+    with strop.using(strop.scripted("2", price=(1, 1))), strop.tracing() as traces:
+        program(history=CHAT, question="1+1")
+    row = json.loads(json.dumps(traces[0].to_row())) | {"target": "2"}
+    stored = strop.score([row], match, output="reply")
+    assert (stored.mean_score, stored.usage.cost) == (1, traces[0].usage.cost)
+    again = strop.evaluate(program, [row], match, llm=strop.scripted("2"))
+    assert again.trace(1).messages == traces[0].messages

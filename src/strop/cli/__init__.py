@@ -10,7 +10,7 @@ from typing import Any, TextIO
 
 import typer
 
-from strop.cli import cache, compare, doctor, eval, export, optimize, view
+from strop.cli import cache, compare, doctor, eval, export, init, optimize, view
 from strop.cli.exits import Exit
 
 app = typer.Typer(
@@ -20,6 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(init.init)
 app.command("eval")(eval.evaluate)
 app.command()(optimize.optimize)
 app.command()(compare.compare)

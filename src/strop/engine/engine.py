@@ -132,12 +132,12 @@ class Engine:
                 if sample.outputs is not None or sample.error:
                     emit(job, sample)  # the answer is paid for, and can be scored later
                 else:
-                    self.abandoned += usage_of(sample.events)[1]
+                    self.abandoned += usage_of(sample.all_events)[1]
             raise
         finally:
             self._rows.leave()
         if self.client.meter:
-            self.client.meter.note_row(usage_of([*sample.events, *sample.judge_events])[0])
+            self.client.meter.note_row(usage_of(sample.all_events)[0])
         emit(job, sample)
         self.finished += 1
         if self._runs_user_code and (job.redo or not job.earlier):

@@ -61,6 +61,7 @@ class Job(msgspec.Struct, frozen=True):
         sample = TracedSample(example.index, self.epoch, example.id, example.key, vars(example.row))
         if earlier:
             sample.spent, sample.judge_spent = earlier.spent, earlier.judge_spent
+            sample.user_spent = earlier.user_spent
         return sample
 
     async def expected(self, fields: Mapping[str, Field]) -> Row:
@@ -129,6 +130,10 @@ async def _solve(
         sample.events = recorder.events if len(recorder.events) > 1 else []
         sample.usage, spent = usage_of(recorder.events)
         sample.spent += spent
+        if recorder.user_events:
+            sample.user_events = recorder.user_events
+            sample.user_usage, paid = usage_of(recorder.user_events)
+            sample.user_spent += paid
     if recorder.stop:
         raise recorder.stop
     if prediction is not None:

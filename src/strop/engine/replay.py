@@ -30,7 +30,7 @@ class LoggedReplies:
     def __init__(self, client: Client, sample: TracedSample, judging: bool) -> None:
         self._client, self._id, self._judging = client, sample.id, judging
         self._unused: defaultdict[bytes, list[Event]] = defaultdict(list)
-        for event in sample.judge_events if judging else sample.events:
+        for event in sample.judge_events if judging else [*sample.events, *sample.user_events]:
             if event.prompt and not (judging and (event.error or event.settings is None)):
                 self._unused[_key(event.name, event.prompt, event.inputs)].append(event)
 

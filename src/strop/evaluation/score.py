@@ -115,6 +115,8 @@ class _StoredRun(Run):
             places = self.stored.epochs[epoch - 1].values()
             for row, example, answer in zip(places, rows, answers, strict=True):
                 id, key = names[row] if names else (example.id, example.key)
+                if not self.stored.inputs:  # which does not make the rows copies of each other
+                    key = f"{digest(id)}#1"
                 example = replace(example, index=row, id=id, key=key)
                 job = Job(self.plan.program, rows, example, epoch)
                 sample = self.stored.fill(job.blank(), answer.inputs)

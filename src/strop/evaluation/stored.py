@@ -100,7 +100,9 @@ class StoredAnswers:
     def fill(self, sample: TracedSample, cells: Mapping[str, Any]) -> TracedSample:
         """Give a sample the answer in one line. What the line does not say is left unknown."""
         facts = {name: cells.get(column) for name, column in self.facts.items()}
-        outputs = {name: cells.get(field.name) for name, field in self.outputs.items()}
+        outputs: dict[str, Any] = {
+            name: cells.get(field.name) for name, field in self.outputs.items()
+        }
         turns = History()
         for name, field in self.outputs.items():
             if field.is_list and outputs[name] is not None:
@@ -135,14 +137,15 @@ def _field(table: Table, column: str) -> Field:
 
 def _lines_by_row(table: Table, epoch: str, inputs: list[str]) -> list[list[int]]:
     """Each row's lines, in the order of their epochs, which may be numbered from anywhere."""
-    if not (names := [id] if (id := find(table.name, ID, table.layout)) else inputs):
+    id = find(table.name, ID, table.layout)
+    if not (id or inputs):
         raise DataError(
             f"{table.name} has epochs, but nothing says which lines are of the same row. "
             "Name the column that does, as in columns={'task': 'id'}, or pass inputs=."
         )
     rows: dict[str, dict[str, int]] = {}
     for line, (source, cells) in enumerate(zip(table.source_rows(), table, strict=True)):
-        own = rows.setdefault(str(cells[id]).strip() if id else row_identity(cells, names), {})
+        own = rows.setdefault(str(cells[id]).strip() if id else row_identity(cells, inputs), {})
         if is_blank(cells[epoch]) or own.setdefault(to_text(cells[epoch]), line) != line:
             problem = f"{epoch} is {cells[epoch]!r}. Each line of a row needs an epoch of its own."
             raise error_at(table.name, source[0], source[1], problem)

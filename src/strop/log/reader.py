@@ -13,6 +13,7 @@ import msgspec
 
 from strop.log.migration import add_blame, drop_bytecode
 from strop.log.records import VERSION, End, Sample, Shared, Start, TracedSample
+from strop.log.turns import unpack
 from strop.runtime.errors import StorageError
 from strop.runtime.messages import Attachment, Message, Prompt, ToolSpec
 from strop.runtime.system.formats import check_version
@@ -178,7 +179,9 @@ class Log:
                 yield position, sample
 
     def _restore_turns(self, sample: TracedSample, file: BinaryIO) -> None:
-        for event in (*sample.events, *sample.judge_events):
+        if sample.turns:
+            unpack(sample)
+        for event in sample.all_events:
             if event.kind == "model":
                 event.inputs = self._convert(event.inputs, tuple[Message, ...], file)
                 event.outputs = self._convert(event.outputs, Message | None, file)

@@ -9,9 +9,9 @@ from strop.runtime.encoding import digest, salvage, to_text
 from strop.runtime.errors import Failure
 from strop.runtime.score import Grade, grade_of
 from strop.runtime.system.formats import JsonFormat
-from strop.runtime.usage import JUDGE, NO_USAGE, SOLVER, Spend, Usage
+from strop.runtime.usage import JUDGE, NO_USAGE, SOLVER, USER, Spend, Usage
 
-FORMAT, VERSION = "strop.log", 1
+FORMAT, VERSION = "strop.log", 2
 LOG_FILE = JsonFormat(FORMAT, VERSION, "a log").kind
 
 RunStatus = Literal["complete", "partial", "running"]
@@ -128,6 +128,8 @@ class Sample(msgspec.Struct, omit_defaults=True, tag="sample"):
     spent: Usage = NO_USAGE
     judge_usage: Usage = NO_USAGE
     judge_spent: Usage = NO_USAGE
+    user_usage: Usage = NO_USAGE
+    user_spent: Usage = NO_USAGE
     replayed: bool = False
     """Whether the whole answer came from the cache."""
     latency_ms: float | None = None
@@ -158,6 +160,8 @@ class Sample(msgspec.Struct, omit_defaults=True, tag="sample"):
         spend = {SOLVER: Spend(self.usage, self.spent)}
         if self.judge_usage.calls or self.judge_spent.calls:
             spend[JUDGE] = Spend(self.judge_usage, self.judge_spent)
+        if self.user_usage.calls or self.user_spent.calls:
+            spend[USER] = Spend(self.user_usage, self.user_spent)
         return spend
 
     @property
@@ -175,12 +179,18 @@ class TracedSample(Sample, tag="sample"):
 
     events: list[Event] = []
     judge_events: list[Event] = []
+    user_events: list[Event] = []
+    turns: list[tuple[int, Any]] = []
+    """Only in a log's line: each turn of the events' conversations, after the index of the last."""
+
+    @property
+    def all_events(self) -> list[Event]:
+        return [*self.events, *self.user_events, *self.judge_events]
 
     @property
     def trace(self) -> Trace:
-        return Trace(
-            self.events, self.latency_ms, self.error, self.row + 1, self.epoch, self.judge_events
-        )
+        others = self.judge_events, self.user_events
+        return Trace(self.events, self.latency_ms, self.error, self.row + 1, self.epoch, *others)
 
 
 class Shared(msgspec.Struct, frozen=True, tag="shared"):

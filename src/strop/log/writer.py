@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from strop.log.reader import Log, StoredAttachment, StoredPrompt, try_lock
 from strop.log.records import End, Shared, Start, TracedSample
+from strop.log.turns import packed
 from strop.runtime.calls.trace import Event
 from strop.runtime.encoding import digest, jsonable, salvage
 from strop.runtime.errors import Failure, StorageError
@@ -73,7 +74,8 @@ class LogWriter:
     def append(self, sample: TracedSample) -> None:
         """Raises `StorageError` if the sample could be kept only in memory."""
         try:
-            line = self._encode(sample)
+            calls_again = len(sample.events) > 2 or len(sample.judge_events) > 2
+            line = self._encode(packed(sample) if calls_again else sample)
         except Exception:  # users' code can return anything at all
             line = self._encode(salvaged(sample))
         if not sample.redacted and holds_key(line):
@@ -151,5 +153,6 @@ def salvaged(sample: TracedSample) -> TracedSample:
             for name, mark in sample.marks.items()
         },
         events=list(map(event, sample.events)),
+        user_events=list(map(event, sample.user_events)),
         judge_events=list(map(event, sample.judge_events)),
     )

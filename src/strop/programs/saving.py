@@ -12,7 +12,7 @@ import msgspec
 
 from strop.programs import tree
 from strop.programs.neighbours import Vectorizer
-from strop.runtime.encoding import jsonable
+from strop.runtime.encoding import to_loadable_json
 from strop.runtime.errors import StorageError, StropError
 from strop.runtime.secrets import MASK, holds_key, redact_keys, without_credentials
 from strop.runtime.system.files import write_whole
@@ -61,14 +61,7 @@ def save(program: Saveable, path: str | os.PathLike[str]) -> None:
 
 
 def _encoded(program: Saveable) -> bytes:
-    states = {path: _state(part) for path, part in tree.walk(program)}
-    return msgspec.json.encode(states, enc_hook=_loadable)
-
-
-def _loadable(value: Any) -> Any:
-    if hasattr(value, "model_dump"):  # without its computed fields
-        return value.model_dump(by_alias=False, round_trip=True)
-    return getattr(value, "data_url", None) or jsonable(value)  # an image, and not its digest
+    return to_loadable_json({path: _state(part) for path, part in tree.walk(program)})
 
 
 def load(program: M, path: str | os.PathLike[str], vectorizer: "Vectorizer | None" = None) -> M:

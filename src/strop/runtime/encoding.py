@@ -47,6 +47,17 @@ def plain(value: Any) -> Any:
     return msgspec.json.decode(to_json(value))
 
 
+def to_loadable_json(value: Any) -> bytes:
+    """JSON from which typed values can be made again."""
+    return msgspec.json.encode(value, enc_hook=_loadable)
+
+
+def _loadable(value: Any) -> Any:
+    if hasattr(value, "model_dump"):  # without its computed fields
+        return value.model_dump(by_alias=False, round_trip=True)
+    return getattr(value, "data_url", None) or jsonable(value)  # an image, and not its digest
+
+
 def salvage(value: Any, depth: int = 32) -> Any:
     """What can be kept of a value that `to_json` refuses: cycles, odd keys, broken Unicode."""
     try:

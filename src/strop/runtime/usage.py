@@ -60,6 +60,8 @@ NO_USAGE = Usage()
 
 SOLVER, JUDGE = "solver", "judge"
 """The roles that every run has. A role says on whose behalf a call was made."""
+USER = "user"
+"""The role of the model that plays a user in a conversation."""
 
 
 class Spend(msgspec.Struct, frozen=True, gc=False):

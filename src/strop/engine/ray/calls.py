@@ -9,6 +9,7 @@ from strop.engine.job import Job
 from strop.log.records import TracedSample
 from strop.models.client import Client
 from strop.runtime.calls.trace import Recorder
+from strop.runtime.usage import USER
 
 
 class RowCalls(Recorder):
@@ -55,6 +56,8 @@ class RowCalls(Recorder):
             reply, replayed = task.result()
             if not replayed and draw[1].startswith(f"{sample.key}@{sample.epoch}/judge/"):
                 sample.judge_spent += reply.usage
+            elif not replayed and f"/{USER}#" in draw[1]:
+                sample.user_spent += reply.usage
             elif not replayed:
                 sample.spent += reply.usage
 

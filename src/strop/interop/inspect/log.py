@@ -20,7 +20,7 @@ from strop.runtime.encoding import digest, to_json
 from strop.runtime.errors import ConfigError, StorageError
 from strop.runtime.messages import Message
 from strop.runtime.score import GRADES
-from strop.runtime.usage import Usage
+from strop.runtime.usage import USER, Usage
 from strop.signatures.field import TARGET, answer_names
 
 _SUMMARY = ("id", "epoch", "input", "target", "scores", "model_usage", "total_time", "uuid")
@@ -117,7 +117,7 @@ class _Export:
         answers = answer_names(outputs)
         label = as_json.target(data.get(self.label), outputs[answers[0]] if answers else None)
         scores = self.scores(position, sample, answer)
-        used = _by_model([*sample.events, *sample.judge_events])
+        used = _by_model(sample.all_events)
         for model, usage in used.items():
             self.used[model] += usage
         said = None if answer is None else Message("assistant", answer)
@@ -135,7 +135,7 @@ class _Export:
             "store": {"outputs": sample.outputs},
             "events": self.events(sample, scores, label),
             "model_usage": _known(used),
-            "role_usage": _known({GRADER: sample.judge_usage}),
+            "role_usage": _known({GRADER: sample.judge_usage, USER: sample.user_usage}),
             "total_time": seconds,
             "working_time": seconds,
             "error": error
@@ -161,6 +161,7 @@ class _Export:
         transcript, solved = Transcript(self.began), sample.latency_ms or 0.0
         transcript.begin("solvers", "solvers", 0)
         transcript.add_calls(sample.events, 0)
+        transcript.add_calls(sample.user_events, 0, USER)
         transcript.end(solved)
         transcript.begin("scorers", "scorers", solved)
         transcript.begin(", ".join(sample.marks), "scorer", solved)

@@ -11,7 +11,8 @@ from typing import Any, Literal, Protocol
 
 import msgspec
 
-from strop.runtime.errors import Failure, StropError
+from strop.runtime.encoding import to_loadable_json
+from strop.runtime.errors import ConfigError, Failure, StropError
 from strop.runtime.messages import Message, Prompt
 from strop.runtime.usage import NO_USAGE, Usage
 
@@ -44,6 +45,8 @@ class Event(msgspec.Struct, omit_defaults=True):
     """A digest of the model's own settings, if they are known."""
     branch: str = ""
     """Which of several lines of calls, run side by side, made a model call."""
+    last_turns: dict[str, int] | None = None
+    """Only in a log's line: for each conversation among the inputs, its place in the `turns`."""
 
     @property
     def messages(self) -> list[Message]:
@@ -76,7 +79,8 @@ class Metadata(msgspec.Struct, frozen=True):
 class Trace(msgspec.Struct, frozen=True):
     """The calls a program made for one row, in the order they began.
 
-    A judge's calls are kept apart in `judge_events`, which is empty while a metric runs.
+    A judge's calls are kept apart in `judge_events`, which is empty while a metric runs, and a
+    simulated user's in `user_events`.
     """
 
     events: list[Event]
@@ -85,6 +89,7 @@ class Trace(msgspec.Struct, frozen=True):
     row: Any = None
     epoch: int = 1
     judge_events: list[Event] = []
+    user_events: list[Event] = []
 
     @property
     def status(self) -> Literal["ok", "error", "untraced"]:
@@ -98,6 +103,7 @@ class Trace(msgspec.Struct, frozen=True):
     def metadata(self) -> Metadata:
         usage = self.usage
         turns = [e.notes["iterations"] for e in self.events if e.notes and "iterations" in e.notes]
+        traced = self.events and "untraced" not in (self.events[0].notes or ())
         return Metadata(
             usage.input_tokens,
             usage.output_tokens,
@@ -107,7 +113,7 @@ class Trace(msgspec.Struct, frozen=True):
             usage.cost,
             self.latency_ms,
             iterations=sum(turns) if turns else None,
-            tool_calls=sum(event.kind == "tool" for event in self.events) if self.events else None,
+            tool_calls=sum(event.kind == "tool" for event in self.events) if traced else None,
         )
 
     @property
@@ -118,6 +124,22 @@ class Trace(msgspec.Struct, frozen=True):
     @property
     def judge_messages(self) -> list[Message]:
         return [message for event in self.judge_events for message in event.messages]
+
+    def to_row(self) -> dict[str, Any]:
+        """The call's inputs, outputs and usage as JSON data, for `evaluate` or `score`.
+
+        >>> file.write(json.dumps(traces[-1].to_row()) + "\\n")
+        """
+        if not self.events:
+            raise ConfigError("The trace is empty, so it has no inputs to make a row of.")
+        call, totals = self.events[0], self.metadata
+        inputs, outputs = msgspec.json.decode(to_loadable_json([call.inputs, call.outputs]))
+        if not isinstance(outputs, dict):
+            outputs = {} if outputs is None else {"result": outputs}
+        facts = {n: totals[n] for n in ("input_tokens", "output_tokens", "cost", "latency_ms")}
+        fields = inputs | outputs
+        facts["error"] = self.error and str(self.error)
+        return {**fields, **{name: facts[name] for name in facts if name not in fields}}
 
 
 def usage_of(events: Iterable[Event]) -> tuple[Usage, Usage]:
@@ -134,10 +156,11 @@ def usage_of(events: Iterable[Event]) -> tuple[Usage, Usage]:
 class Recorder:
     """Collects the events of one row, or of one plain call."""
 
-    __slots__ = ("closed", "events", "given_up", "parents", "queued", "stop")
+    __slots__ = ("closed", "events", "given_up", "parents", "queued", "stop", "user_events")
 
     def __init__(self) -> None:
         self.events: list[Event] = []
+        self.user_events: list[Event] = []
         self.parents: set[int | None] = set()
         """The events that have children."""
         self.queued = 0

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from strop.runtime.calls.scope import SCOPE, current, defaults, scoped
 from strop.runtime.calls.trace import Branch, Event, EventKind, Recorder, Trace
 from strop.runtime.errors import Failure
+from strop.runtime.usage import USER
 
 T = TypeVar("T")
 
@@ -91,6 +92,18 @@ async def gather(calls: Iterable[Callable[[], Awaitable[T]]]) -> list[T]:
             raise outcome
         results.append(outcome)
     return results
+
+
+@contextmanager
+def as_user() -> Iterator[None]:
+    """Record the block's calls as a simulated user's: outside the trace, its clock and timeout."""
+    trunk, own = current().branch or Branch(), this_call()[1]
+    apart = Recorder()
+    apart.events = own.user_events
+    branch = Branch(trunk.draw(USER), trunk.clock)
+    unseen: dict[str, Any] = {"parent": None, "listeners": (), "on_text": None, "feedback": ""}
+    with own.queueing(), scoped(recorder=apart, branch=branch, **unseen):
+        yield
 
 
 @contextmanager

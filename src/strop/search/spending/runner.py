@@ -179,7 +179,7 @@ class Runner:
                 for event in sample.events
                 if event.kind == "model" and UNKNOWN in event.path.split(".")
             )
-            sample.judge_events = []
+            sample.judge_events, sample.user_events = [], []
             done[run] = sample if keeps(run) else replace(sample, events=[], outputs=None)
 
         began, abandoned = time.monotonic(), self.engine.abandoned

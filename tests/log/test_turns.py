@@ -1,0 +1,35 @@
+"""A log holds each turn once, and gives every call its whole conversation back."""
+
+import pytest
+
+import strop
+
+
+def page(number: int) -> str:
+    return "word " * 40
+
+
+def agent(turns):
+    def play(request):
+        done = len(request.messages) >= 2 * turns
+        return "x" if done else strop.ToolCall(str(len(request.messages)), "page", '{"number": 1}')
+
+    return strop.react("brief -> answer", tools=[page], max_iterations=99), strop.scripted(play)
+
+
+def talk(turns):
+    bot = strop.module("history: history, message -> reply")
+    user = strop.scripted("word " * 40)
+    return strop.conversation(bot, user=user, max_turns=turns), strop.scripted("word " * 40)
+
+
+@pytest.mark.parametrize("make", [agent, talk])
+def test_a_log_grows_with_the_turns(make):
+    sizes = []
+    for turns in (5, 50):
+        program, llm = make(turns)
+        run = strop.evaluate(program, [{"brief": "Go."}], lambda p, e: 1, llm=llm)
+        sizes.append(run.log_path.stat().st_size)
+    assert sizes[1] < 11 * sizes[0]
+    calls = [e for e in strop.read_log(run.log_path).trace(1).events if e.kind == "model"]
+    assert [call.messages[:-1] for call in calls] == [list(r.messages) for r in llm.requests]
