@@ -1,10 +1,15 @@
 """Going on from a log, whole or damaged."""
 
 import asyncio
+import shutil
+from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import pytest
 from stand_in import completion, echo, fault, serve
+from test_formats import PNG, TUNED
 
 import strop
 from strop.runtime.calls.tracing import gather
@@ -212,3 +217,15 @@ def test_an_answer_that_json_cannot_hold_is_scored_by_todays_metric():
     first = strop.evaluate(Boxed(), rows(2), lambda p, e: 0)
     again = strop.evaluate(Boxed(), rows(2), lambda p, e: type(p.a) is object, resume=first)
     assert again.scores == [1, 1]
+
+
+@pytest.mark.parametrize("legs", [4, 6])
+def test_a_log_of_version_1_is_replayed(legs):
+    path = shutil.copy(Path(__file__).parents[1] / "formats/v1/log.jsonl", "log.jsonl")
+    data = [sample.data | {"photo": PNG} for sample in strop.read_log(path).samples()]
+    tool = replace(TUNED.tools["legs"], function=lambda animal: legs)
+    run = TUNED.update({"tools": {"legs": tool}}), data, lambda p, e: 0.5
+    llm = strop.scripted(8)
+    with nullcontext() if legs == 4 else pytest.raises(strop.ConfigError, match="program changed"):
+        assert strop.evaluate(*run, llm=llm, resume=path).scores == [0.5, 0.5]
+    assert len(llm.requests) == (legs == 4)
