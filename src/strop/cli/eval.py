@@ -29,6 +29,9 @@ def evaluate(
     resume: Annotated[
         str | None, Option(metavar="LOG", help="A log to continue, or 'last'.")
     ] = None,
+    no_replay: Annotated[
+        bool, Option("--no-replay", help="Resume without checking the program on logged rows.")
+    ] = False,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Estimate calls and cost, and stop.")
     ] = False,
@@ -52,6 +55,7 @@ def evaluate(
     given = running.options(
         llm=solver.model(), epochs=epochs, resume=True if resume == "last" else resume
     )
+    given |= {"replay": False} if no_replay else {}
     file, _, task_name = source.rpartition(":") if ".py:" in source else (source, "", "")
     if file.endswith(".py"):
         if not scoring.scorer and any(vars(scoring).values()):

@@ -56,6 +56,9 @@ def completion_check(run: ScoredLog) -> Check:
     if 2 * totals.metric_errors > (answers := totals.finished - totals.run_errors):
         failed = f"{totals.metric_errors:,} of the {answers:,} answers"
         return Check(name, "error", f"The metric or its judge failed on {failed}.")
+    unscored = all(x is None for scores in totals.scores.values() for x in scores.given())
+    if totals.run_errors == run.n_samples and unscored:
+        return Check(name, "error", "The program failed on every sample.")
     return Check(name)
 
 
