@@ -50,17 +50,17 @@ def compare(
     >>> change = compare(before, after)
     >>> change.verdict, change.difference, change.ci, change.broken
     """
-    pairing = pair_rows([_evaluation(run) for run in (a, b, *more)], metric, cluster, by)
+    pairing = pair_rows([as_evaluation(run) for run in (a, b, *more)], metric, cluster, by)
     if more:
         return Ranking(pairing)
     return Comparison(pairing, pairing.sides[0], pairing.sides[1], pairing.level)
 
 
-def _evaluation(run: Comparable) -> Evaluation:
+def as_evaluation(run: Comparable) -> Evaluation:
     if isinstance(run, str | os.PathLike):
         return find_run(run)
     found = run.evaluation if isinstance(run, Task) else run
     if not isinstance(found, Evaluation):
         what = "a task that has not been run" if found is None and run else type(run).__name__
-        raise ConfigError(f"compare takes evaluations or the paths of their logs, not {what}.")
+        raise ConfigError(f"Runs are evaluations or the paths of their logs, not {what}.")
     return found

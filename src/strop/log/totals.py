@@ -11,7 +11,7 @@ from typing import Any
 
 from strop.log.reader import Log
 from strop.log.records import MetricInfo, Sample, Start
-from strop.runtime.errors import Failure
+from strop.runtime.errors import ConfigError, Failure
 from strop.runtime.usage import JUDGE, SOLVER, Spend, Usage
 from strop.signatures.identity import row_identity
 from strop.stats.mean import Mean
@@ -37,6 +37,10 @@ class Scores:
     def statistic(self) -> Statistic[Any]:
         return shared_statistic([self])
 
+    def statistic_among(self, runs: Sequence["Scores"]) -> Statistic[Any]:
+        seen = (value for run in runs for value in run.values if math.isfinite(value))
+        return Mean(Scale(self.metric.higher_is_better).including(seen))
+
     def counted(self, position: int, scale: Scale | None = None) -> float | None:
         """What a sample counts as, or `None` if it has not been run and scored."""
         value = self.values[position]
@@ -55,8 +59,9 @@ class Scores:
 
 def shared_statistic(runs: Sequence[Scores]) -> Statistic[Any]:
     """The statistic of one metric, for which a failure counts the same in all these runs."""
-    seen = (value for run in runs for value in run.values if math.isfinite(value))
-    return Mean(Scale(runs[0].metric.higher_is_better).including(seen))
+    if len({type(run) for run in runs}) > 1:
+        raise ConfigError("Only some of the runs are calibrated. Calibrate all of them, or none.")
+    return runs[0].statistic_among(runs)
 
 
 def unit_of(values: Mapping[str, Any], inputs: Sequence[str]) -> int:

@@ -13,6 +13,7 @@ from strop.programs.module import Module
 from strop.runtime.encoding import plain
 from strop.runtime.errors import ConfigError
 from strop.runtime.usage import Spend, Usage
+from strop.scoring.judges.judge import Judge
 from strop.search.record import HeldOut, SearchRecord, SearchStatus, SearchVerdict, TrialRecord
 
 if TYPE_CHECKING:
@@ -139,13 +140,14 @@ class OptimizationResult(Reported):
         return Report(f"{record.optimizer}{metric}{direction}: {record.status}", facts)
 
 
-def optimization_result(program: Module) -> OptimizationResult:
-    """The result of the search that returned `program`.
+def optimization_result(program: Module | Judge) -> OptimizationResult:
+    """The result of the search that returned `program`, or a judge from `align`.
 
     >>> optimization_result(tuned).verdict
     'better'
     """
-    result = getattr(program, "__dict__", {}).get(_SLOT)
+    tuned = program.grader if isinstance(program, Judge) else program
+    result = getattr(tuned, "__dict__", {}).get(_SLOT)
     if not isinstance(result, OptimizationResult):
         raise ConfigError(
             "This is not a program that compile or optimize_grid returned. One that was updated, "

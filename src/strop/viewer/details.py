@@ -25,6 +25,13 @@ def group(log: Log, number: int) -> dict[str, Any]:
     return {"samples": samples, "prompts": details.prompts, "files": details.files}
 
 
+def attachments(sample: TracedSample) -> dict[str, Any]:
+    """A sample's attachments, by digest."""
+    details = _Details([])
+    details.sample(sample)
+    return details.files
+
+
 class _Details:
     def __init__(self, metrics: list[MetricInfo]) -> None:
         self.metrics = metrics
@@ -33,8 +40,8 @@ class _Details:
 
     def sample(self, sample: TracedSample) -> dict[str, Any]:
         return {
-            "data": _fields(sample.data),
-            "outputs": _fields(sample.outputs),
+            "data": fields(sample.data),
+            "outputs": fields(sample.outputs),
             "error": sample.error,
             "marks": [
                 {"metric": metric.name, "grade": grade(mark, metric), **asdict(mark)}
@@ -50,14 +57,14 @@ class _Details:
 
     def _event(self, event: Event) -> dict[str, Any]:
         data = asdict(event)
-        data |= {"usage": event.usage and event.usage.to_dict(), "notes": _fields(event.notes)}
+        data |= {"usage": event.usage and event.usage.to_dict(), "notes": fields(event.notes)}
         if (prompt := event.prompt) is None:
-            return data | {"inputs": _fields(event.inputs), "outputs": _fields(event.outputs)}
+            return data | {"inputs": fields(event.inputs), "outputs": fields(event.outputs)}
         if prompt.digest not in self.prompts:
             request = {"schema": prompt.schema, "tools": prompt.tools, "settings": prompt.settings}
             self.prompts[prompt.digest] = {
                 "messages": self._turns(prompt.messages),
-                "request": _fields({name: part for name, part in request.items() if part}),
+                "request": fields({name: part for name, part in request.items() if part}),
             }
         return data | {
             "prompt": prompt.digest,
@@ -88,7 +95,7 @@ class _Details:
         return file.digest
 
 
-def _fields(value: Any) -> list[tuple[str, str, bool]]:
+def fields(value: Any) -> list[tuple[str, str, bool]]:
     """Each part of a value as its name, its text, and whether that text is JSON."""
     parts = value if isinstance(value, Mapping) else {} if value is None else {"": value}
     return [

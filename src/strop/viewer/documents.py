@@ -6,13 +6,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from strop.calibration.labels import Labels
 from strop.comparison.compare import compare
 from strop.display.text import inert
 from strop.evaluation.rows import shown
 from strop.runtime.encoding import to_json
 from strop.runtime.errors import StorageError, StropError
 from strop.search.record import SUFFIX, SearchRecord, read_search
-from strop.viewer import details, searches, table
+from strop.viewer import details, labelling, searches, table
 from strop.viewer.folder import newest_first
 from strop.viewer.follower import Follower
 
@@ -28,6 +29,7 @@ class Documents:
         self._files: dict[str, Path] = {}
         self._followers: dict[str, Follower] = {}
         self._searches: dict[str, tuple[object, SearchRecord]] = {}
+        self._labelling: tuple[object, Labels] | None = None
 
     def get(self, address: Sequence[str]) -> bytes:
         """The JSON at an address such as `["run", NAME, "0"]`, or JSON that says what is wrong."""
@@ -35,6 +37,15 @@ class Documents:
             return to_json(self.read(address))
         except Exception as error:
             return to_json({"problem": self._explain(error)})
+
+    def post_label(self, body: bytes) -> bytes:
+        """Save the label that a page sent, and give JSON that says what is wrong, if anything."""
+        try:
+            self._files, given = self._list_files(), labelling.decode(body)
+            labelling.save(self._labels(given.file, given.metric), given)
+        except Exception as error:
+            return to_json({"problem": self._explain(error)})
+        return b"{}"
 
     def read(self, address: Sequence[str]) -> dict[str, Any]:
         self._files = self._list_files()
@@ -47,6 +58,8 @@ class Documents:
                 return details.group(self._caught_up(name).log, int(number))
             case ["compare", a, b, metric]:
                 return self._comparison(a, b, metric)
+            case ["label", name, metric, place] if place.isdecimal() or not place:
+                return labelling.to_label(self._labels(name, metric), int(place) if place else None)
             case ["search", name]:
                 return searches.whole(self._search(name))
             case ["candidate", name, number] if number.isdecimal():
@@ -104,6 +117,13 @@ class Documents:
             for part in ("id", "id_b", "inputs", "target", "output_a", "output_b"):
                 row[part] = shown(row[part])
         return data
+
+    def _labels(self, name: str, metric: str) -> Labels:
+        follower = self._caught_up(name)
+        version = name, metric, follower.edition, follower.log.size
+        if not self._labelling or self._labelling[0] != version:
+            self._labelling = version, Labels(follower.evaluation()[metric])
+        return self._labelling[1]
 
     def _caught_up(self, name: str) -> Follower:
         follower = self._follower(name)

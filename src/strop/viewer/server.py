@@ -133,8 +133,15 @@ class Viewer(contextlib.AbstractContextManager["Viewer"]):
         secret, slash, rest = request.rel_url.raw_path[1:].partition("/")
         if not (secret.isascii() and hmac.compare_digest(secret, self._secret) and slash):
             return refuse(403, "Open the whole address that `strop view` printed.")
+        if (request.method, rest) == ("POST", "label"):
+            # A browser says which page sent it, and asks before it lets another site send JSON.
+            own = request.headers.get("Origin") == f"http://{request.headers['Host']}"
+            if not own or request.content_type != "application/json":
+                return refuse(403, "Only the viewer's own page can save a label.")
+            body = self._documents.post_label(await request.read())
+            return web.Response(body=body, content_type="application/json", headers=_HEADERS)
         if request.method != "GET":
-            return refuse(405, "The viewer only reads.")
+            return refuse(405, "The viewer writes nothing but labels.")
         if rest == "":
             return web.Response(text=self._page, content_type="text/html", headers=_HEADERS)
         if rest == "data":

@@ -10,6 +10,7 @@ const SHORTCUTS = [
   [["[", "]"], "Previous or next page"],
   [["x"], "Select a run"],
   [["c"], "Compare the two selected runs"],
+  [["l"], "Label a run's answers"],
   [["t"], "Light or dark"],
   [["?"], "This list"],
 ];
@@ -35,14 +36,16 @@ export function onKey(event) {
   if (event.ctrlKey || event.metaKey || (event.altKey && !event.getModifierState("AltGraph")))
     return;
   if (keyHelp.open) return;
-  if (event.target.matches("input[type=search], select")) {
+  if (event.target.matches("input[type=search], input[type=text], select")) {
     if (event.key === "Escape") event.target.blur();
+    else if (event.key === "Enter" && event.target.type === "text") event.target.blur();
     else if (event.key === "Enter" && event.target.type === "search") moveFocus(1);
     else return;
     return event.preventDefault();
   }
   const control = [...document.querySelectorAll(`[data-press="${CSS.escape(event.key)}"]`)].at(-1);
-  if (control?.type === "search") control.select();
+  if (event.repeat && control?.matches("[data-once]")) return;
+  if (control?.type === "search" || control?.type === "text") control.select();
   else if (control) control.click();
   else if (event.key === "j" || event.key === "k") moveFocus(event.key === "j" ? 1 : -1);
   else if (event.key === "x") event.target.closest("tr")?.querySelector("[type=checkbox]")?.click();

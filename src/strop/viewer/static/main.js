@@ -4,6 +4,7 @@ import { addressOf, currentAddress } from "./address.js";
 import { comparePage } from "./compare.js";
 import { fill, h, refill } from "./dom.js";
 import { keyHelp, onKey } from "./keys.js";
+import { labelPage } from "./label.js";
 import { runPage } from "./run.js";
 import { runsPage } from "./runs.js";
 import { searchPage } from "./search.js";
@@ -16,6 +17,7 @@ const PAGES = new Map([
   [undefined, runsPage],
   ["run", runPage],
   ["compare", comparePage],
+  ["label", labelPage],
   ["search", searchPage],
 ]);
 

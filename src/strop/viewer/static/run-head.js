@@ -1,6 +1,6 @@
 // The top of a run's page: what was run, what to beware of, and the totals.
 
-import { changed } from "./address.js";
+import { addressOf, changed } from "./address.js";
 import { h } from "./dom.js";
 import {
   UNKNOWN,
@@ -15,6 +15,7 @@ import {
   sentence,
 } from "./format.js";
 import { CLOSED_ROW } from "./run-rows.js";
+import { isExport } from "./source.js";
 import {
   amountUsed,
   byline,
@@ -39,6 +40,9 @@ export function runHead(run, metric, params) {
     ],
     CLOSED_ROW,
   );
+  const canLabel = !isExport && summary?.status === "complete" && run.metrics.length > 0;
+  const labelling = addressOf(["label", run.file, run.metrics[metric]]);
+  const labelLink = canLabel && h("a.button", { href: labelling, "data-press": "l" }, "Label");
   return [
     h(
       "header.title",
@@ -47,7 +51,7 @@ export function runHead(run, metric, params) {
         h("h1", run.name, statusTag(summary?.status, summary?.finished, total)),
         byline(run.model, run.data, sizeOf(run), moment(run.created)),
       ),
-      tabs,
+      h(".actions", labelLink, tabs),
     ),
     summary && runNotices(summary, total),
     h(

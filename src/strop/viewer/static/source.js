@@ -15,16 +15,26 @@ export class Unreachable extends Error {}
 /** The document at an address such as `"run", file, offset`. */
 export async function load(...parts) {
   const address = parts.map(String);
-  const found = await (isExport ? unpack(address) : request(address));
+  const query = new URLSearchParams(address.map((part) => ["at", part]));
+  const found = await (isExport ? unpack(address) : request(`data?${query}`));
   if (found.problem) throw new Error(found.problem);
   return found;
 }
 
-async function request(address) {
+/** Have the server keep a label. */
+export async function sendLabel(label) {
+  const { problem } = await request("label", {
+    method: "POST",
+    headers: { "Content-Type": "application/json" },
+    body: JSON.stringify(label),
+    referrerPolicy: "same-origin", // or some browsers would not say which page it is from
+  });
+  if (problem) throw new Error(problem);
+}
+
+async function request(url, options) {
   try {
-    const response = await fetch(
-      `data?${new URLSearchParams(address.map((part) => ["at", part]))}`,
-    );
+    const response = await fetch(url, options);
     return await response.json();
   } catch {
     throw new Unreachable(

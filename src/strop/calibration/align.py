@@ -1,0 +1,91 @@
+"""Tuning a judge to agree with people."""
+
+import sys
+from dataclasses import replace
+from typing import Any, Unpack
+
+from strop.calibration.labels import Labels
+from strop.comparison.compare import Comparable, as_evaluation
+from strop.data.strata import stratify
+from strop.engine.options import RunOptions, check_options, lists_options
+from strop.log.records import TracedSample
+from strop.optimizers.gepa.evolution import GEPA
+from strop.runtime.errors import ConfigError, DataError
+from strop.runtime.score import Score
+from strop.scoring.judges.case import logged_row
+from strop.scoring.judges.judge import Judge
+from strop.search.compiling.compile import compile
+from strop.search.optimizer import Optimizer
+from strop.search.result import optimization_result
+from strop.signatures.record import Prediction, Row
+
+_FEWEST_LABELS = 20
+_HELD_OUT = 1 / 3
+
+
+@lists_options
+def align(
+    judge: Judge,
+    run: Comparable,
+    labels: Any = None,
+    *,
+    optimizer: Optimizer | None = None,
+    metric: str | None = None,
+    **options: Unpack[RunOptions],
+) -> Judge:
+    """A new judge, tuned by `compile` to agree with people's labels of a run's answers.
+
+    A third of the labels is held out, and `optimization_result` has the gain in agreement on
+    those. The default optimizer is `GEPA`, which reads people's notes, on the judge's own model.
+    `labels` and `metric` are as for `calibrate`.
+
+    >>> better = align(polite, run, "labels.csv", budget=Budget(max_cost=1))
+    >>> better.save("polite.json")
+    """
+    check_options(options, RunOptions, owner="align")
+    if not isinstance(judge, Judge):
+        raise ConfigError(f"align tunes one of the model_graded judges, not {judge!r:.60}.")
+    run = as_evaluation(run)
+    rows = _rows(judge, Labels(run[metric] if metric else run, labels))
+    seen = [row for row in rows if row["key"] in judge.tuned_on]
+    fresh = [row for row in rows if row["key"] not in judge.tuned_on]
+    if len(fresh) < _FEWEST_LABELS:
+        raise DataError(
+            f"align needs {_FEWEST_LABELS} labels that the judge could give and was not tuned on. "
+            f"{len(fresh)} fit this run."
+        )
+    held_out = round(len(fresh) * _HELD_OUT)
+    sizes = [len(fresh) - held_out, held_out]
+    train, test = stratify(
+        fresh, sizes, label=lambda row: row.get("verdict"), group=lambda row: row["case"], seed=0
+    )
+
+    def agreement(prediction: Prediction, expected: Row) -> Score:
+        gap = abs(judge.read(prediction).value - expected.label)
+        said = expected.get("verdict", f"a score of {expected.label:g}")
+        feedback = f"People gave: {said}. {expected.note or ''}".strip()
+        return Score(gap == 0 if judge.values else 1 - gap, feedback)
+
+    optimizer = optimizer or GEPA(None if options.get("llm") else judge.grader.llm)
+    options["name"] = options.get("name") or f"align {judge.name}"
+    grader = compile(judge.grader, optimizer, seen + train, agreement, testset=test, **options)
+    result = optimization_result(grader)
+    if options.get("progress") is not False:
+        print(result, file=sys.stderr)
+    used = [row["key"] for row in train] if result.changes else []
+    return replace(judge, grader=grader, tuned_on=(*judge.tuned_on, *used))
+
+
+def _rows(judge: Judge, labels: Labels) -> list[dict[str, Any]]:
+    """Each labelled answer as the judge's case, with the verdict that people would have given."""
+    log, found, rows = labels.run.log, labels.read()[0], []
+    verdicts = {float(value): verdict for verdict, value in judge.values.items()}
+    for position, sample in log.read_samples(TracedSample, sorted(found)):
+        label = found[position]
+        if verdicts and label.value not in verdicts:
+            continue
+        given = logged_row(sample.data, log.start.inputs, sample.trace)
+        row = judge.case(Prediction(sample.outputs), given, sample.trace)
+        row |= {"key": labels.keys[position], "label": label.value, "note": label.note}
+        rows.append(row | ({"verdict": verdicts[label.value]} if verdicts else {}))
+    return rows

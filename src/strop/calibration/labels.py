@@ -1,0 +1,186 @@
+"""People's labels: which answers to label, and the CSV file that holds them."""
+
+import math
+import os
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from strop.comparison.compare import Comparable, as_evaluation
+from strop.data.readers.rows import error_at, is_blank
+from strop.data.spreadsheet import as_csv
+from strop.data.table import read_data
+from strop.evaluation.result import Evaluation
+from strop.evaluation.rows import answer_of
+from strop.log.records import Sample, TracedSample
+from strop.log.writer import open_to_append
+from strop.runtime.checks import check_count
+from strop.runtime.encoding import digest, to_text
+from strop.runtime.errors import ConfigError, DataError
+from strop.runtime.system.files import FileKind, write_whole
+from strop.scoring.judges.case import readable, with_transcripts
+
+_WORDS = dict.fromkeys(("c", "correct", "pass", "true", "yes"), 1.0) | {"p": 0.5, "partial": 0.5}
+_WORDS |= dict.fromkeys(("i", "incorrect", "fail", "false", "no"), 0.0)
+_COLUMNS = ("id", "epoch", "input", "answer", "label", "note", "key")
+_KIND = FileKind("a sheet of labels", rb"(?i)\A(?=.*\blabel\b)(?=.*\bkey\b)")
+_LONGEST_CELL = 32_000  # Excel holds 32,767 characters
+
+
+class Label(NamedTuple):
+    value: float
+    note: str
+    tied: bool
+    """Whether it names its answer by key, and not only its row by id."""
+
+
+def answer_key(sample: Sample) -> str:
+    """Which row and epoch, then which answer. The letter keeps a spreadsheet from seeing a number."""
+    return f"k{digest([sample.key, sample.epoch])[:12]}-{digest(answer_of(sample))[:12]}"
+
+
+def _slot(key: str) -> str:
+    return key.partition("-")[0]
+
+
+class Labels:
+    """The labels of one run's answers. `source` is by default a file beside its log."""
+
+    def __init__(self, run: Evaluation, source: Any = None) -> None:
+        self.run, self.metric = run, run.metric_scores.metric
+        if source is None:
+            if not (log := run.log_path):
+                raise ConfigError("This run has no log to keep labels beside. Give their file.")
+            name = re.sub(r"[^\w-]+", "_", self.metric.name)[:60]
+            source = log.with_name(f"{log.stem}.{name}.labels.csv")
+        is_path = isinstance(source, str | os.PathLike)
+        self.source = Path(source).expanduser().resolve() if is_path else source
+        self.keys: dict[int, str] = {}
+        """By the position of each sample that has an answer and a score."""
+        self._ids: dict[tuple[str, int], int] = {}
+        for position, sample in run.log.read_samples(Sample):
+            self._ids[str(sample.id), sample.epoch] = position
+            if sample.outputs is not None and run.metric_scores.counted(position) is not None:
+                self.keys[position] = answer_key(sample)
+        self._slots = {_slot(key): position for position, key in self.keys.items()}
+
+    @cached_property
+    def draw(self) -> list[int]:
+        """The positions in a random order, which is the same for every run on these rows."""
+        if self.run.status != "complete":
+            raise ConfigError(f"The run is {self.run.status}. Finish it, and then draw from it.")
+        return sorted(self.keys, key=self.keys.__getitem__)
+
+    def read(self) -> tuple[dict[int, Label], set[int]]:
+        """The labels by position, and the positions whose only label is for another answer."""
+        labels: dict[int, Label] = {}
+        stale = set()
+        for place, line in self._lines():
+            if is_blank(line["label"]):
+                continue
+            try:
+                position, tied = self._position(line), not is_blank(line.get("key"))
+                note = "" if is_blank(line.get("note")) else to_text(line["note"]).removeprefix("'")
+                label = Label(self.value_of(line["label"]), note, tied)
+                if position not in self.keys:
+                    continue
+                if tied and line["key"] != self.keys[position]:
+                    stale.add(position)
+                elif labels.setdefault(position, label).value != label.value:
+                    raise DataError("an earlier row gives this answer another label. Keep one.")
+            except DataError as error:
+                raise error_at(*place, str(error)) from None
+        return labels, stale - labels.keys()
+
+    def value_of(self, cell: Any) -> float:
+        text = to_text(cell).strip().casefold()
+        try:
+            value = _WORDS[text] if text in _WORDS else float(text.replace(",", "."))
+        except ValueError:
+            value = math.nan
+        if not math.isfinite(value):
+            raise DataError(f"a label is a number, pass or fail, or C, P or I, not {cell!r:.40}.")
+        low, high = self._scale
+        if not low <= value <= high or (text in _WORDS and high != 1):
+            raise DataError(f"the label {cell!r:.40} is not on the scale, {low:g} to {high:g}.")
+        return value
+
+    def write(self, changes: dict[int, dict[str, Any]]) -> Path:
+        """Set cells in the lines of these answers, adding those that the file lacks."""
+        path: Path = self.source
+        if path.suffix.lower() != ".csv":
+            raise ConfigError(f"Labels are written to a .csv file, and {path.name} is not one.")
+        _KIND.check(path)
+        with open_to_append(path.with_name(f".{path.name}.lock")):
+            lines = [line for _, line in self._lines()] if path.exists() else []
+            present = {line.get("key") for line in lines}
+            absent = [position for position in changes if self.keys[position] not in present]
+            lines += [self._line(s) for _, s in self.run.log.read_samples(TracedSample, absent)]
+            by_key = {self.keys[position]: cells for position, cells in changes.items()}
+            lines = [line | by_key.get(line.get("key", ""), {}) for line in lines]
+            header = list(dict.fromkeys(name for line in (*lines, _COLUMNS) for name in line))
+            text = as_csv([header, *(map(line.get, header) for line in lines)])
+            return write_whole(path, text, _KIND, mode=0o600)
+
+    def evidence(self, sample: TracedSample) -> dict[str, Any]:
+        """What a person needs besides the answer: inputs, targets, and what the judge was shown."""
+        names = [*self.run.log.start.inputs, *self.metric.targets]
+        names += [*self.metric.identity.get("columns", ()), "context"]
+        tools = (e for e in sample.events if e.kind == "tool" and not e.error)
+        found = {f"{e.name} returned ({n})": e.outputs for n, e in enumerate(tools, 1)}
+        return with_transcripts({n: sample.data[n] for n in names if n in sample.data}) | found
+
+    def _line(self, sample: TracedSample) -> dict[str, Any]:
+        answer = readable(with_transcripts({"answer": answer_of(sample)}))
+        texts = (text[:_LONGEST_CELL] for text in (readable(self.evidence(sample)), answer))
+        cells = sample.id, sample.epoch, *texts, None, None, answer_key(sample)
+        return dict(zip(_COLUMNS, cells, strict=True))
+
+    def _lines(self) -> Iterator[tuple[tuple[str, int, int], dict[str, Any]]]:
+        table = read_data(self.source)
+        names = {n: n.lower() if n.lower() in _COLUMNS else n for n in table.columns}
+        found = set(names.values())
+        if len(table) and not ("label" in found and found & {"id", "key"}):
+            raise DataError(f"{table.name} needs columns id and label (found: {', '.join(names)}).")
+        for (row, line, _), cells in zip(table.source_rows(), table, strict=True):
+            yield (table.name, row, line), {names[name]: cells[name] for name in names}
+
+    def _position(self, line: dict[str, Any]) -> int | None:
+        """Where a line's row is in this run. One with a key may well be from other data."""
+        if not is_blank(line.get("key")):
+            if not re.fullmatch(r"k[0-9a-f]{12}-[0-9a-f]{12}", to_text(line["key"])):
+                raise DataError(f"{line['key']!r:.40} is not a key that strop wrote.")
+            return self._slots.get(_slot(line["key"]))
+        if is_blank(line.get("epoch")) and self.run.log.start.epochs > 1:
+            raise DataError("the run has several epochs, so a label needs an epoch beside its id.")
+        given = to_text(line.get("id")).strip()
+        epoch = to_text(line.get("epoch") or 1).strip().removesuffix(".0")
+        for id in (given, given.removesuffix(".0")):
+            if epoch.isdecimal() and (id, int(epoch)) in self._ids:
+                return self._ids[id, int(epoch)]
+        raise DataError(f"the run has no row with the id {given!r:.40} in epoch {epoch:.10}.")
+
+    @cached_property
+    def _scale(self) -> tuple[float, float]:
+        points = [x for x in self.metric.identity.get("scale", ()) if not isinstance(x, str)]
+        if points:
+            return min(points), max(points)
+        in_unit = all(0 <= x <= 1 for x in self.run.scores if x is not None)
+        return (0, 1) if in_unit else (-math.inf, math.inf)
+
+
+def label_sheet(
+    run: Comparable, rows: int = 100, path: str | os.PathLike[str] | None = None
+) -> Path:
+    """Write a CSV of answers drawn at random, without their grades, for people to label.
+
+    It goes beside the log unless `path` is given. A file that is there keeps its labels, and gains
+    only the answers that it lacks.
+
+    >>> label_sheet(run, 100, "labels.csv")
+    """
+    check_count("rows", rows)
+    labels = Labels(as_evaluation(run), path)
+    return labels.write({position: {} for position in labels.draw[:rows]})
