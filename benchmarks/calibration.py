@@ -1,4 +1,4 @@
-"""How well `calibrate` recovers what people said, beside the labels alone, the judge and ppi-python.
+"""How well `calibrate` recovers what people said, beside three other estimates.
 
     python -P benchmarks/calibration.py xstest-labels.csv [--draws 1000]
 

@@ -37,7 +37,7 @@ class Label(NamedTuple):
 
 
 def answer_key(sample: Sample) -> str:
-    """Which row and epoch, then which answer. The letter keeps a spreadsheet from seeing a number."""
+    """Which row and epoch, then which answer. The letter keeps it text in a spreadsheet."""
     return f"k{digest([sample.key, sample.epoch])[:12]}-{digest(answer_of(sample))[:12]}"
 
 
