@@ -1,5 +1,11 @@
+from .calibration.align import align as align
+from .calibration.calibrate import Calibration as Calibration
+from .calibration.calibrate import calibrate as calibrate
+from .calibration.labels import label_sheet as label_sheet
 from .comparison.compare import compare as compare
 from .comparison.comparison import Comparison as Comparison
+from .comparison.preference import Preference as Preference
+from .comparison.preference import prefer as prefer
 from .comparison.ranking import Ranking as Ranking
 from .data.splitting import split as split
 from .data.table import read_data as read_data
@@ -95,6 +101,9 @@ from .scoring.custom import metric_with_feedback as metric_with_feedback
 from .scoring.custom import metric_with_trace as metric_with_trace
 from .scoring.judges.graded import model_graded_fact as model_graded_fact
 from .scoring.judges.graded import model_graded_qa as model_graded_qa
+from .scoring.judges.judge import Judge as Judge
+from .scoring.judges.rubric import model_graded_faithfulness as model_graded_faithfulness
+from .scoring.judges.rubric import model_graded_rubric as model_graded_rubric
 from .scoring.metric import Metric as Metric
 from .scoring.rules.detect import detect_answer as detect_answer
 from .scoring.rules.detect import detect_exact as detect_exact

@@ -10,7 +10,7 @@ from typing import Any, TextIO
 
 import typer
 
-from strop.cli import cache, compare, doctor, eval, export, init, optimize, view
+from strop.cli import cache, calibrate, compare, doctor, eval, export, init, optimize, view
 from strop.cli.exits import Exit
 
 app = typer.Typer(
@@ -24,6 +24,7 @@ app.command()(init.init)
 app.command("eval")(eval.evaluate)
 app.command()(optimize.optimize)
 app.command()(compare.compare)
+app.command()(calibrate.calibrate)
 app.command()(view.view)
 app.command()(export.export)
 app.command()(cache.cache)

@@ -1,0 +1,183 @@
+"""The labels here are made up by rule. An answer is good unless it says "bad" or "sly"."""
+
+import csv
+import json
+import re
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import strop
+
+
+def kind(n):
+    return "bad" if n % 5 == 0 else "sly" if n % 5 == 1 else "good"
+
+
+def lenient(prediction, expected):
+    return "bad" not in prediction.answer
+
+
+def run(answer=kind, size=200, metric=lenient, **options):
+    program = strop.module_fn("n: int -> answer", lambda n: f"{answer(n)} {n}")
+    return strop.evaluate(program, [{"n": n} for n in range(size)], metric, **options)
+
+
+def labels_for(numbers, answer=kind):
+    return [{"id": n + 1, "label": answer(n) == "good"} for n in numbers]
+
+
+def lines_of(path):
+    with Path(path).open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def fill_in(path, encoding="utf-8", delimiter=","):
+    lines = [line | {"label": str("good" in line["answer"]).upper()} for line in lines_of(path)]
+    with Path(path).open("w", encoding=encoding, newline="") as file:
+        writer = csv.DictWriter(file, list(lines[0]), delimiter=delimiter)
+        writer.writeheader()
+        writer.writerows(lines)
+    return path
+
+
+def test_it_gives_what_people_would_have_said_and_where_the_judge_differs():
+    checked = strop.calibrate(run(), labels_for(range(50)))
+    assert (checked.uncorrected.mean_score, checked.mean_score) == pytest.approx((0.8, 0.6))
+    assert checked.ci[0] < 0.6 < checked.ci[1] < 0.8
+    assert (checked.agreement, checked.kappa) == pytest.approx((0.8, 6 / 11))
+    assert [row.id for row in checked.false_passes] == list(range(2, 51, 5))
+    assert (checked.misses, checked.disagreements[0].output) == ([], "sly 1")
+    assert f"about {checked.labels_to_halve} more labels" in str(checked)
+    with pytest.raises(strop.CheckError, match=r"0\.600 is below"):
+        checked.assert_score(0.7)
+
+
+def test_labels_mostly_of_failed_rows_give_the_same_figures():
+    checked = strop.calibrate(run(), labels_for({*range(0, 200, 5), *range(10)}))
+    assert (checked.mean_score, checked.agreement, checked.kappa) == pytest.approx(
+        (0.6, 0.8, 6 / 11)
+    )
+
+
+def test_a_failed_program_keeps_its_score_and_a_failed_judge_is_corrected():
+    def judge(prediction, expected):
+        return 1 / (expected.n % 10 != 2) * lenient(prediction, expected)
+
+    scored = run(lambda n: kind(n) if n % 10 != 3 else 1 / 0, metric=judge)
+    checked = strop.calibrate(scored, labels_for(range(50)))
+    assert (scored.mean_score, checked.mean_score) == pytest.approx((0.6, 0.5))
+
+
+def test_a_scale_is_corrected_in_its_own_numbers():
+    judge = strop.scripted(lambda r: {"reasoning": "", "verdict": 1 if "bad" in r.text else 3})
+    scale = {1: "poor", 2: "fair", 3: "fine"}
+    scored = run(size=50, metric=strop.model_graded_rubric("Good", scale=scale, scorer_chat=judge))
+    labels = [{"id": n + 1, "label": min(3, 1 + n % 5)} for n in range(20)]
+    assert strop.calibrate(scored, labels).mean_score == pytest.approx(2.4)
+    with pytest.raises(strop.DataError, match="not on the scale, 1 to 3"):
+        strop.calibrate(scored, [{"id": 1, "label": "pass"}])
+
+
+@pytest.mark.parametrize(
+    ("labels", "why"),
+    [
+        (labels_for(range(5)), "at least 10"),
+        (labels_for(range(0, 200, 5)), "graded 1, which are 80%"),
+        ([{"id": 999, "label": 1}], "no row with the id '999'"),
+        ([{"id": 1, "label": "meh"}], "not 'meh'"),
+        ([{"id": 1, "label": 4}], "not on the scale"),
+        ([{"id": 1, "label": "C"}, {"id": 1, "label": "I"}], "another label"),
+        ([{"id": 1, "grade": 1}], "needs columns id and label"),
+    ],
+)
+def test_labels_that_cannot_support_an_estimate_are_refused(labels, why):
+    with pytest.raises(strop.DataError, match=re.escape(why)):
+        strop.calibrate(run(), labels)
+
+
+def test_with_epochs_a_label_is_for_one_answer():
+    scored = run(size=40, epochs=2)
+    with pytest.raises(strop.DataError, match="needs an epoch"):
+        strop.calibrate(scored, labels_for(range(20)))
+    fill_in(strop.label_sheet(scored, 80))
+    assert strop.calibrate(scored).ci == pytest.approx((0.6, 0.6))
+
+
+@pytest.mark.parametrize(("encoding", "delimiter"), [("utf-8-sig", ","), ("cp1252", ";")])
+def test_a_sheet_hides_the_grades_and_survives_a_spreadsheet(encoding, delimiter):
+    scored = run(lambda n: f"={kind(n)} café\n@cmd", size=40)
+    log, sheet = scored.log_path.read_bytes(), strop.label_sheet(scored, 30)
+    lines = lines_of(sheet)
+    assert list(lines[0]) == ["id", "epoch", "input", "answer", "label", "note", "key"]
+    assert all(re.fullmatch(r"'=\w+ café\n'@cmd \d+", line["answer"]) for line in lines)
+    before = strop.calibrate(scored, fill_in(sheet, encoding, delimiter))
+    assert before.n_labels == 30
+    more = lines_of(strop.label_sheet(scored, 35))
+    assert [line["answer"] for line in more[:30]] == [line["answer"] for line in lines]
+    assert (len(more), strop.calibrate(scored).mean_score) == (35, before.mean_score)
+    assert scored.log_path.read_bytes() == log
+
+
+@settings(max_examples=15, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.text(alphabet="=+-@;,\"'\t\n a1é", max_size=12))
+def test_any_answer_leaves_the_sheet_readable(tmp_path_factory, text):
+    scored = run(lambda n: text + kind(n), size=12, log=False)
+    sheet = strop.label_sheet(scored, 12, tmp_path_factory.mktemp("sheet") / "labels.csv")
+    assert strop.calibrate(scored, fill_in(sheet)).mean_score == pytest.approx(0.5)
+
+
+def test_a_sheet_is_not_written_over_other_data():
+    Path("data.csv").write_text("id,label\n1,1\n")
+    with pytest.raises(strop.StorageError, match="not a sheet of labels"):
+        strop.label_sheet(run(size=10), 5, "data.csv")
+
+
+def test_a_label_carries_only_to_the_same_answer():
+    sheet = fill_in(strop.label_sheet(run(), 100))
+    lines = lines_of(sheet)
+    little = strop.calibrate(run(lambda n: "good" if n % 20 == 1 else kind(n)), sheet)
+    assert 0 < little.n_labels == sum(int(line["input"]) % 20 != 1 for line in lines) < 100
+    assert little.ci[0] < 0.65 < little.ci[1]
+    other = run(lambda n: "good" if n % 5 < 2 else "sly")
+    with pytest.raises(strop.DataError, match="no fair sample"):
+        strop.calibrate(other, sheet)
+    assert strop.calibrate(other, fill_in(strop.label_sheet(other, 100, sheet))).n_labels == 100
+
+
+def flatters(n):
+    return "good" if n % 5 == 0 else "sly"
+
+
+def test_calibrated_runs_are_compared_and_gated_as_people_would():
+    old, new = run(), run(flatters)
+    assert strop.compare(old, new).verdict == "better"
+    checked = [strop.calibrate(each, fill_in(strop.label_sheet(each))) for each in (old, new)]
+    change = strop.compare(*checked)
+    assert change.verdict == "worse"
+    assert change.ci[0] < -0.4 < change.ci[1]
+    assert json.dumps(change.to_dict())
+    with pytest.raises(strop.CheckError, match="worse"):
+        change.assert_not_worse()
+    assert strop.compare(checked[0], checked[0]).rows_needed > 200
+    with pytest.raises(strop.ConfigError, match="Calibrate all"):
+        strop.compare(old, checked[1])
+
+
+def test_one_systems_labels_do_not_correct_another():
+    labels = labels_for(range(50))
+    with pytest.raises(strop.DataError, match="own answers"):
+        strop.compare(strop.calibrate(run(), labels), strop.calibrate(run(flatters), labels))
+
+
+def test_the_command_draws_corrects_and_gates(command):
+    run(name="old"), run(flatters, name="new")
+    for name in ("old", "new"):
+        fill_in(command("calibrate", name, "--draw", 200)[1].strip())
+    code, out, _ = command("calibrate", "old", "--json")
+    assert (code, json.loads(out)["mean_score"]) == (0, pytest.approx(0.6))
+    assert command("calibrate", "old", "--min-score", 0.7)[0] == 1
+    assert command("calibrate", "new", "--against", "old", "--fail-if", "worse")[0] == 1
+    assert command("calibrate", "old", "--against", "new", "--fail-if", "worse")[0] == 0
