@@ -46,7 +46,7 @@ def align(
     if not isinstance(judge, Judge):
         raise ConfigError(f"align tunes one of the model_graded judges, not {judge!r:.60}.")
     run = as_evaluation(run)
-    rows = _rows(judge, Labels(run[metric] if metric else run, labels))
+    rows = _rows(judge, Labels(run[metric] if metric else run, labels), options.get("cluster"))
     seen = [row for row in rows if row["key"] in judge.tuned_on]
     fresh = [row for row in rows if row["key"] not in judge.tuned_on]
     if len(fresh) < _FEWEST_LABELS:
@@ -57,7 +57,7 @@ def align(
     held_out = round(len(fresh) * _HELD_OUT)
     sizes = [len(fresh) - held_out, held_out]
     train, test = stratify(
-        fresh, sizes, label=lambda row: row.get("verdict"), group=lambda row: row["case"], seed=0
+        fresh, sizes, label=lambda row: row.get("verdict"), group=lambda row: row["unit"], seed=0
     )
 
     def agreement(prediction: Prediction, expected: Row) -> Score:
@@ -67,6 +67,7 @@ def align(
         return Score(gap == 0 if judge.values else 1 - gap, feedback)
 
     optimizer = optimizer or GEPA(None if options.get("llm") else judge.grader.llm)
+    options["cluster"] = "unit"  # so that answers to one row, or to related rows, stay together
     options["name"] = options.get("name") or f"align {judge.name}"
     grader = compile(judge.grader, optimizer, seen + train, agreement, testset=test, **options)
     result = optimization_result(grader)
@@ -76,10 +77,12 @@ def align(
     return replace(judge, grader=grader, tuned_on=(*judge.tuned_on, *used))
 
 
-def _rows(judge: Judge, labels: Labels) -> list[dict[str, Any]]:
+def _rows(judge: Judge, labels: Labels, cluster: str | None) -> list[dict[str, Any]]:
     """Each labelled answer as the judge's case, with the verdict that people would have given."""
     log, found, rows = labels.run.log, labels.read()[0], []
     verdicts = {float(value): verdict for verdict, value in judge.values.items()}
+    scored = [samples[0].row for _, samples in labels.run.scored_rows()]
+    units = dict(zip(scored, labels.run.units(cluster) or scored, strict=True))
     for position, sample in log.read_samples(TracedSample, sorted(found)):
         label = found[position]
         if verdicts and label.value not in verdicts:
@@ -87,5 +90,6 @@ def _rows(judge: Judge, labels: Labels) -> list[dict[str, Any]]:
         given = logged_row(sample.data, log.start.inputs, sample.trace)
         row = judge.case(Prediction(sample.outputs), given, sample.trace)
         row |= {"key": labels.keys[position], "label": label.value, "note": label.note}
+        row["unit"] = str(units[sample.row])
         rows.append(row | ({"verdict": verdicts[label.value]} if verdicts else {}))
     return rows

@@ -160,9 +160,9 @@ class Calibration(Evaluation):
         for position, sample in self.log.read_samples(Sample, list(self._labels)):
             label, mark = self._labels[position], sample.marks[str(self.metric)]
             if mark.value is not None and not math.isclose(mark.value, label.value):
-                case = pick(sample.data, self.log.start.inputs), answer_of(sample)
+                inputs, output = pick(sample.data, self.log.start.inputs), answer_of(sample)
                 scores = mark.value, label.value, mark.feedback, label.note
-                found.append(Disagreement(sample.id, sample.epoch, *case, *scores))
+                found.append(Disagreement(sample.id, sample.epoch, inputs, output, *scores))
         return sorted(found, key=lambda each: -abs(each.grade - each.label))
 
     @property

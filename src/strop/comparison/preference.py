@@ -99,7 +99,6 @@ def prefer(
     criterion: str,
     *,
     scorer_chat: Model | str | None = None,
-    cluster: str | None = None,
     by: str | None = None,
     **options: Unpack[PreferOptions],
 ) -> Preference:
@@ -112,6 +111,7 @@ def prefer(
     check_options(options, PreferOptions, owner="prefer")
     if not (isinstance(criterion, str) and criterion.strip()):
         raise ConfigError(f"The criterion is text, as in 'Which is clearer?': {criterion!r:.60}.")
+    cluster = options.pop("cluster", None)  # a column of the runs' data, and not of the judge's
     runs = as_evaluation(a), as_evaluation(b)
     epochs = min(run.log.start.epochs for run in runs)
 
