@@ -10,6 +10,7 @@ from .comparison.ranking import Ranking as Ranking
 from .data.splitting import split as split
 from .data.table import read_data as read_data
 from .engine.concurrency import Concurrency as Concurrency
+from .engine.doomed import DoomedError as DoomedError
 from .evaluation.evaluate import aevaluate as aevaluate
 from .evaluation.evaluate import arun_dataset as arun_dataset
 from .evaluation.evaluate import evaluate as evaluate

@@ -40,6 +40,7 @@ _FLAGS = {
     "base_url": "--base-url URL",
     "api_key": "--api-key-env VARIABLE",
     "price": '--set "price=[INPUT, OUTPUT]"',
+    "replay": "--no-replay",
     "output": "--scorer-arg output=FIELD",
 }
 
@@ -74,6 +75,7 @@ def _report(error: Exception) -> Exit:
     import traceback
 
     from strop.display.text import inert
+    from strop.engine.doomed import DoomedError
     from strop.runtime.errors import AccessError, CallError, StropError
     from strop.runtime.secrets import redact
 
@@ -82,6 +84,8 @@ def _report(error: Exception) -> Exit:
     if ours and (flags := [flag for keyword, flag in _FLAGS.items() if f"{keyword}=" in text]):
         text += f"\nOn the command line, that is {' or '.join(flags)}."
     print(inert(redact(text)), file=sys.stderr)
-    if not isinstance(error, StropError) or isinstance(error, AccessError | CallError):
+    if not isinstance(error, StropError) or isinstance(
+        error, AccessError | CallError | DoomedError
+    ):
         return Exit.INCOMPLETE
     return Exit.INCOMPLETE if error.evaluation else Exit.USAGE
