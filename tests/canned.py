@@ -44,6 +44,7 @@ class Server:
 
     def __init__(self, replies):
         self.replies, self.seen, self.digest, self.url = list(replies), [], "abc", None
+        self.listed = []
 
     def llm(self, provider, model="m", **options):
         return strop.chat(
@@ -53,6 +54,8 @@ class Server:
     async def handle(self, request):
         if request.path == "/api/tags":
             return web.json_response({"models": [{"name": "m:latest", "digest": self.digest}]})
+        if request.method == "GET":
+            return web.json_response({"data": self.listed}, status=200 if self.listed else 404)
         self.seen.append(Seen(request.raw_path, request.headers, await request.json()))
         reply = self.replies.pop(0) if len(self.replies) > 1 else self.replies[0]
         if callable(reply):

@@ -20,7 +20,7 @@ def model(without=None, usage=None, **members):
     """It answers with its name and settings, and keeps what it was asked in `asked`."""
 
     async def profile(self):
-        return strop.ModelProfile(identity="constant", queue="custom")
+        return strop.ModelProfile(revision="constant")
 
     async def complete(self, request, on_text=None):
         self.asked.append(request)
@@ -36,11 +36,31 @@ def run(llm, rows=ROWS, **options):
     return strop.evaluate(PROGRAM, rows, lambda prediction, expected: True, llm=llm, **options)
 
 
-def test_the_cache_tells_names_and_settings_apart_under_one_identity():
+def test_the_cache_tells_names_and_settings_apart_under_one_revision():
     models = [model(), model(name="b"), model(settings={"temperature": 1}), model()]
     for llm in models:
         run(llm, ROWS[:1])
     assert [len(llm.asked) for llm in models] == [1, 1, 1, 0]
+
+
+async def test_an_identity_is_the_whole_key_as_stored_caches_have_it():
+    async def profile(self):
+        return strop.ModelProfile(identity="mine", queue="custom")
+
+    request = strop.Request(Prompt(), (strop.Message("user", "hi"),), "draw")
+    stored = strop.Reply(strop.Message("assistant", "stored"), strop.Usage(1))
+    with closing(Cache()) as cache:
+        await cache.put(cache_key("mine", "draw"), "a", stored)
+        llm = model(profile=profile, settings={"temperature": 1})
+        assert await Client(cache=cache).fetch(llm, request, Recorder()) == (stored, True)
+
+
+def test_a_subclass_may_set_its_name_and_settings_when_it_is_made():
+    class Named(type(model(without="name"))):
+        def __init__(self, name):
+            self.name, self.settings = name, {"seed": 1}
+
+    assert run(Named("mine"), ROWS[:1]).log.start.model == "mine"
 
 
 async def test_a_providers_key_is_its_identity_and_the_draw_as_stored_caches_have_it():

@@ -8,9 +8,8 @@ from strop.data.dataset import Dataset
 from strop.engine.doomed import DoomedError
 from strop.log.records import DataInfo, MetricInfo, ModelInfo, OutputInfo, Start
 from strop.log.writer import now
-from strop.models.client import checked_profile
 from strop.models.defaults import NO_MODEL, ambient_model, as_model
-from strop.models.protocol import Model, describe_model
+from strop.models.protocol import Model, checked_profile, describe_model
 from strop.programs.arguments import check_module
 from strop.programs.module import Module
 from strop.runtime.budget import Meter
@@ -142,7 +141,11 @@ class Plan:
 
 async def describe_models(models: Iterable[Model]) -> list[ModelInfo]:
     return [
-        ModelInfo(model.name, describe_model(model)["settings"], (await model.profile()).identity)
+        ModelInfo(
+            model.name,
+            describe_model(model)["settings"],
+            checked_profile(model, await model.profile()).identity,
+        )
         for model in models
     ]
 

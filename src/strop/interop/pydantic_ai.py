@@ -49,8 +49,6 @@ def from_pydantic_ai(
 
 
 class _Bridged:
-    identity_covers_settings = True
-
     def __init__(self, model: models.Model, price: Price | None, settings: dict[str, Any]) -> None:
         self.model, self.price = model, price
         self.name = f"{model.system}/{model.model_name}"

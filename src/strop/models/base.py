@@ -24,8 +24,6 @@ class ConfiguredModel(Generic[T]):
     timeout: float | None
     max_retries: int | None
     maker: ClassVar[str] = "chat"
-    identity_covers_settings: ClassVar[bool] = True
-    """And the name, so the cache adds neither to its key."""
 
     def __post_init__(self) -> None:
         if self.timeout is not None:
@@ -46,7 +44,8 @@ class ConfiguredModel(Generic[T]):
     def known_price(self) -> Price | None:
         """The user's price, else the list price."""
         provider = self.name.partition("/")[0]
-        return self.price or list_price(provider, self.model_id, self.given.get("service_tier"))
+        terms = (self.given.get(name) for name in ("service_tier", "cache_control"))
+        return self.price or list_price(provider, self.model_id, *terms)
 
     def cost(self, usage: Usage) -> float | None:
         return self.known_price.of(usage) if self.known_price else None

@@ -9,17 +9,21 @@ import threading
 import time
 import warnings
 import zlib
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 
-from strop.models.protocol import Reply
+from strop.models.lazy import Once
+from strop.models.protocol import ModelProfile, Reply
 from strop.runtime.calls.scope import cache_dir
+from strop.runtime.messages import Message
 from strop.runtime.secrets import holds_key
 from strop.runtime.system.files import create_private
 from strop.runtime.system.formats import check_version
+from strop.runtime.usage import NO_USAGE
 
 T = TypeVar("T")
 
@@ -30,6 +34,8 @@ _SCHEMA = """
     )
 """
 _DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR")
+_PATIENCE = 5.0  # seconds to wait for another process's lock, which holds up the whole loop
+_MOST_PENDING = 10_000  # replies to keep until it is released
 
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(Reply).decode
@@ -48,6 +54,26 @@ class Cache:
         self._pending: list[tuple[bytes, str, int, bytes, int]] = []
         self._lock = threading.RLock()
         self._warned = False
+        self._patience = _PATIENCE
+        self._loaded: defaultdict[str, Once[str]] = defaultdict(Once)
+
+    async def key(self, model: str, profile: ModelProfile, draw: str, named: str = "") -> bytes:
+        """The key of a draw from the model that is loaded now, which a reply may have `named`."""
+        identity = profile.identity or ""
+        if not (ask_server := profile.loaded):
+            return cache_key(identity, draw)
+        known = self._loaded[identity]
+        if known.value is None or (named and named != known.value):
+            note = cache_key(identity, "loaded")
+
+            async def find() -> str:
+                last = noted.message.content if (noted := self.get(note)) else ""
+                if (now := named or await ask_server(last)) != last:
+                    await self.put(note, model, Reply(Message("assistant", now), NO_USAGE))
+                return now
+
+            known.value = await (find() if named else known.get(find))
+        return cache_key(f"{identity} {known.value}" if known.value else identity, draw)
 
     def get(self, key: bytes) -> Reply | None:
         query = "SELECT reply, checksum FROM replies WHERE key = ?"
@@ -88,23 +114,35 @@ class Cache:
 
     def close(self) -> None:
         with self._lock:
+            if self._pending:
+                self._try(self._commit)
             if db := self._connections.pop(os.getpid(), None):
                 db.close()
 
     def _commit(self, db: sqlite3.Connection) -> None:
-        rows, self._pending = self._pending, []
         with db:
-            db.executemany("INSERT OR REPLACE INTO replies VALUES (?, ?, ?, ?, ?)", rows)
+            db.executemany("INSERT OR REPLACE INTO replies VALUES (?, ?, ?, ?, ?)", self._pending)
+        self._pending.clear()
+        if not self._patience:
+            self._wait_for_locks(_PATIENCE)
+
+    def _wait_for_locks(self, seconds: float) -> None:
+        self._patience = seconds
+        if db := self._connections.get(os.getpid()):
+            db.execute(f"PRAGMA busy_timeout = {seconds * 1000:.0f}")
 
     def _try(self, action: Callable[[sqlite3.Connection], T]) -> T | None:
         with self._lock:
             try:
                 return action(self._connections.get(os.getpid()) or self._connect())
             except (sqlite3.Error, OSError, UnicodeDecodeError) as error:
-                self._pending.clear()
-                if getattr(error, "sqlite_errorname", _DAMAGE[0]).startswith(_DAMAGE) and (
-                    not isinstance(error, OSError)
-                ):
+                kind = getattr(error, "sqlite_errorname", _DAMAGE[0])
+                if kind.startswith("SQLITE_BUSY"):
+                    self._wait_for_locks(0)
+                    del self._pending[:-_MOST_PENDING]
+                else:
+                    self._pending.clear()
+                if kind.startswith(_DAMAGE) and not isinstance(error, OSError):
                     self._set_aside(error)
                 elif not self._warned:
                     self._warned = True
@@ -116,13 +154,13 @@ class Cache:
         with contextlib.suppress(FileExistsError):
             create_private(self.path)
         db = sqlite3.connect(
-            self.path, timeout=30, isolation_level="IMMEDIATE", check_same_thread=False
+            self.path, timeout=self._patience, isolation_level="IMMEDIATE", check_same_thread=False
         )
         try:
             version = db.execute("PRAGMA user_version").fetchone()[0]
             check_version(self.path, version, VERSION, "set STROP_CACHE_DIR to another folder")
             if not version:
-                _set_up(db)
+                _set_up(db, self._patience)
             db.executescript("PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 8000")
         except BaseException:
             db.close()
@@ -139,9 +177,9 @@ class Cache:
         warnings.warn(f"The cache was damaged ({error}), and is now {aside}.", stacklevel=2)
 
 
-def _set_up(db: sqlite3.Connection) -> None:
+def _set_up(db: sqlite3.Connection, patience: float) -> None:
     # SQLite does not wait for the lock that a change of journal takes.
-    for _ in range(100):
+    for _ in range(100 if patience else 1):
         with contextlib.suppress(sqlite3.OperationalError):
             db.execute("PRAGMA journal_mode = WAL")
             break

@@ -1,44 +1,74 @@
 """The way from a predictor to a model: trace, cache, budget, limit and retries, in that order."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import contextlib
+import math
+import sys
+from collections.abc import Callable
 from functools import partial
 
 from msgspec.structs import replace
 
-from strop.models.cache import Cache, cache_key
+from strop.models.cache import Cache
 from strop.models.defaults import NO_MODEL, ambient_model
-from strop.models.protocol import Model, ModelProfile, Reply, Request, settings_digest
+from strop.models.fallback import Fallback
+from strop.models.protocol import (
+    Model,
+    ModelProfile,
+    Reply,
+    Request,
+    checked_profile,
+    settings_digest,
+)
 from strop.models.retry import Sender
 from strop.runtime.budget import Meter
 from strop.runtime.calls.scope import current
-from strop.runtime.calls.trace import Recorder
+from strop.runtime.calls.trace import Branch, Recorder
 from strop.runtime.calls.tracing import span
 from strop.runtime.concurrency.bridge import wake
 from strop.runtime.concurrency.semaphore import Semaphore
-from strop.runtime.encoding import digest
-from strop.runtime.errors import ConfigError, RefusedError, TruncatedError
+from strop.runtime.encoding import digest, to_json
+from strop.runtime.errors import (
+    ConfigError,
+    ProviderError,
+    RefusedError,
+    StropError,
+    TruncatedError,
+)
 from strop.runtime.messages import Message, Prompt
-from strop.runtime.usage import NO_USAGE, Usage
+from strop.runtime.usage import Usage
 
 Watcher = Callable[[str | None], None]
 """Gets a reply's text as it arrives, and `None` whenever an attempt begins."""
 
+PREFIX_WAIT = 60.0
+"""The most seconds that requests wait for the first reply to their prompt."""
+_SHORTEST_CACHED = 3000  # bytes of a prompt; most models cache from 1,024 tokens on
 
-async def call_model(own: Model | None, prompt: Prompt, turns: tuple[Message, ...]) -> Message:
+
+async def call_model(
+    own: Model | None, prompt: Prompt, turns: tuple[Message, ...], draw: str = ""
+) -> Message:
     """Get the next turn from a predictor's own model, or else from the one in scope."""
     model = own or ambient_model()
     if model is None:
         raise ConfigError(NO_MODEL)
     scope = current()
-    client: Client = scope.client or Client(cache=scope.cache)
+    if isinstance(model, Fallback):  # one draw, so that a failure does not shift those after it
+        draw = (scope.branch or Branch()).draw(digest((prompt.digest, model.turns_for(0, turns))))
+        return await model.ask_in_turn(lambda one, its: call_model(one, prompt, its, draw), turns)
+    client: Client = scope.client or Client(cache=scope.cache, plain=True)
     call = span("model", model.name, turns)
     with call as event:
         event.prompt, event.settings = prompt, settings_digest(model)
         event.branch = call.branch.label if call.branch.forked else ""
-        request = Request(prompt, turns, call.branch.draw(digest((prompt.digest, turns))))
+        request = Request(prompt, turns, draw or call.branch.draw(digest((prompt.digest, turns))))
         watcher = partial(scope.on_text, event) if scope.on_text else None
-        reply, event.replayed = await client.fetch(model, request, call.recorder, watcher)
+        try:
+            reply, event.replayed = await client.fetch(model, request, call.recorder, watcher)
+        except StropError as error:
+            event.usage = error.usage if error.usage.calls else None
+            raise
         event.outputs, event.usage = reply.message, reply.usage
         event.duration_ms = reply.latency_ms or 0.0
         if reply.finish == "truncated":
@@ -57,55 +87,79 @@ class Client(Sender):
         cache: Cache | None = None,
         meter: Meter | None = None,
         semaphore: Semaphore | None = None,
+        plain: bool = False,
     ) -> None:
         super().__init__(meter, semaphore)
+        self.plain = plain
         self.llm = llm
         self.cache = cache
         self.ended = False
         self.untraced: list[Usage] = []
         """What threads spent after the rows that started them were over."""
         self._in_flight: dict[bytes, list[asyncio.Future[None]]] = {}
+        self._prefix_gates: dict[tuple[str, str], Semaphore | None] = {}
 
     async def fetch(
         self, model: Model, request: Request, recorder: Recorder, watcher: Watcher | None = None
     ) -> tuple[Reply, bool]:
         """A reply, and whether it was replayed from the cache."""
         profile = checked_profile(model, await model.profile())
-        cache = self.cache if profile.identity else None
-        key = cache_key(_identity(model, profile), request.draw) if cache else b""
-        while key in self._in_flight:
+        if not (cache := profile.identity and self.cache):
+            return await self._ask(model, profile, request, recorder, watcher), False
+        while (key := await cache.key(model.name, profile, request.draw)) in self._in_flight:
             # Candidates that share a step make the same draw. Sent twice, it would get two
             # replies, of which a rerun would find only one.
             self._in_flight[key].append(finished := asyncio.get_running_loop().create_future())
             with recorder.queueing():
                 await finished
-        if cache and (reply := cache.get(key)):
+        if reply := cache.get(key):
+            reply = _accounted(model, reply, afresh=not profile.reports_cost)
             return await self._replay(model, reply, recorder), True
-        if cache:
-            self._in_flight[key] = []
+        self._in_flight[key] = []
         try:
-            if self.meter:
-                with recorder.queueing():
-                    await self.meter.reserve(model.name)
-            usage, attempt = NO_USAGE, partial(_attempt, model, request, watcher)
-            try:
-                reply, seconds = await self.send(model.name, profile, attempt, recorder)
-                reply = _accounted(model, _checked_reply(model, reply))
-                if reply.latency_ms is None:
-                    reply = replace(reply, latency_ms=round(seconds * 1000, 3))
-                usage = reply.usage
-            finally:
-                if self.meter:
-                    self.meter.settle(model.name, usage)
-            if cache:
-                await cache.put(key, model.name, reply)
+            reply = await self._ask(model, profile, request, recorder, watcher)
+            named = reply.model and await cache.key(model.name, profile, request.draw, reply.model)
+            await cache.put(named or key, model.name, reply)
         finally:
             for finished in self._in_flight.pop(key, ()):
                 wake(finished)
         return reply, False
 
+    async def _ask(
+        self,
+        model: Model,
+        profile: ModelProfile,
+        request: Request,
+        recorder: Recorder,
+        watcher: Watcher | None,
+    ) -> Reply:
+        gate = self._prefix_gate(profile, request.prompt) if profile.caches_prefix else None
+        first = gate and gate.try_enter()
+        if gate and not first:
+            with recorder.queueing(), contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(gate.enter(), PREFIX_WAIT)
+        try:
+            attempt = partial(_attempt, model, request, watcher)
+            reply, seconds = await self.send(model.name, profile, attempt, recorder)
+        finally:
+            if gate and first:
+                self._prefix_gates[profile.queue, request.prompt.digest] = None
+                gate.limit = sys.maxsize
+                gate.leave()
+        if reply.latency_ms is None:
+            return replace(reply, latency_ms=round(seconds * 1000, 3))
+        return reply
+
+    def _prefix_gate(self, profile: ModelProfile, prompt: Prompt) -> Semaphore | None:
+        """What holds back a long prompt's requests until the first has had its prefix cached."""
+        key = profile.queue, prompt.digest
+        if key not in self._prefix_gates and not self.plain:
+            pictured = any(message.attachments for message in prompt.messages)
+            long = pictured or len(to_json(prompt)) >= _SHORTEST_CACHED
+            self._prefix_gates[key] = Semaphore(1) if long else None
+        return self._prefix_gates.get(key)
+
     async def _replay(self, model: Model, reply: Reply, recorder: Recorder) -> Reply:
-        reply = _accounted(model, reply)  # it may have a price now
         if self.meter and self.meter.count_replays:
             with recorder.queueing():
                 await self.meter.reserve(model.name)
@@ -114,40 +168,33 @@ class Client(Sender):
         return reply
 
 
-def checked_profile(model: Model, profile: object) -> ModelProfile:
-    if isinstance(profile, ModelProfile):
-        return profile
-    raise ConfigError(
-        f"{model.name}: profile() must return a strop.ModelProfile, not {type(profile).__name__}."
-    )
-
-
-def _checked_reply(model: Model, reply: object) -> Reply:
+async def _attempt(model: Model, request: Request, watcher: Watcher | None) -> Reply:
+    if watcher:
+        watcher(None)
+    try:
+        reply = await model.complete(request, watcher)
+    except ProviderError as error:
+        if error.usage.total_tokens is not None:
+            error.usage = _priced(model, error.usage)
+        raise
     match reply:
         case Reply(message=Message(), usage=Usage()):
-            return reply
+            return _accounted(model, reply)
     raise ConfigError(
         f"{model.name}: complete() must return strop.Reply(strop.Message('assistant', text), "
         f"strop.Usage(...)), not {reply!r:.80}."
     )
 
 
-def _identity(model: Model, profile: ModelProfile) -> str:
-    """All of a model that goes into the cache's key."""
-    if getattr(type(model), "identity_covers_settings", False):
-        return profile.identity or ""
-    return digest([profile.identity, model.name, model.settings])
-
-
-def _accounted(model: Model, reply: Reply) -> Reply:
-    """The reply as a budget must see it: a call, with its cost if that can be known."""
-    usage = reply.usage if reply.usage.calls else replace(reply.usage, calls=1)
-    if usage.cost is None and (cost := model.cost(usage)) is not None:
-        usage = replace(usage, cost=cost)
+def _accounted(model: Model, reply: Reply, afresh: bool = False) -> Reply:
+    usage = _priced(model, reply.usage, afresh)
     return reply if usage is reply.usage else replace(reply, usage=usage)
 
 
-def _attempt(model: Model, request: Request, watcher: Watcher | None) -> Awaitable[Reply]:
-    if watcher:
-        watcher(None)
-    return model.complete(request, watcher)
+def _priced(model: Model, usage: Usage, afresh: bool = False) -> Usage:
+    """The usage as a budget must see it: a call, with its cost if that can be known."""
+    usage = usage if usage.calls else replace(usage, calls=1)
+    cost = model.cost(usage) if afresh or usage.cost is None else None
+    if cost is None or (usage.cost is not None and math.isclose(cost, usage.cost)):
+        return usage  # also where a sum over attempts was only rounded otherwise
+    return replace(usage, cost=cost)

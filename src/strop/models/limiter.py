@@ -25,7 +25,6 @@ class Limiter(Semaphore):
         self.most = most
         self.round = 0
         self.replies = 0
-        self.slowest = 0.0
         self._step = self.limit
         self._ceiling = most + 1
         self._hold = 0
@@ -38,7 +37,6 @@ class Limiter(Semaphore):
     def answered(self, round: int | None, seconds: float) -> None:
         """Note a reply. `round` is `None` for a request that did not queue here."""
         self.replies += 1
-        self.slowest = max(self.slowest, seconds)
         if round != self.round:
             return
         self._latencies.append(seconds)

@@ -1,11 +1,13 @@
 """What strop asks of a model."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, Literal, Protocol, runtime_checkable
+from collections.abc import Awaitable, Callable, Mapping
+from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
 
 import msgspec
+from msgspec.structs import replace
 
 from strop.runtime.encoding import digest, plain
+from strop.runtime.errors import ConfigError
 from strop.runtime.messages import Message, Prompt
 from strop.runtime.secrets import without_credentials
 from strop.runtime.usage import Usage
@@ -43,7 +45,8 @@ class Reply(msgspec.Struct, frozen=True, omit_defaults=True):
     """A completed reply, good or not. It counts as a call even if `usage` leaves that out.
 
     `detail` says which limit cut it off, or why it was refused. A model leaves `latency_ms` out
-    unless it knows better than the clock around its call.
+    unless it knows better than the clock around its call. `model` is the server's own name for what
+    answered, where nothing else tells which model it has loaded.
     """
 
     message: Message
@@ -51,36 +54,56 @@ class Reply(msgspec.Struct, frozen=True, omit_defaults=True):
     finish: Finish = "stop"
     detail: str = ""
     latency_ms: float | None = None
+    model: str = ""
 
 
 class ModelProfile(msgspec.Struct, frozen=True, kw_only=True):
     """What the cache, the limiter and the retry policy need to know of a model."""
 
-    identity: str | None
-    """What its replies depend on, such as an endpoint or a revision. The cache adds the model's
-    name and settings. `None` means it is never cached."""
-    queue: str
-    """Models with the same queue share one adaptive limit: an endpoint and a model's name."""
+    revision: str | None = None
+    """What its replies depend on besides its name and settings, such as its code or weights.
+    strop makes the identity from the three."""
+    identity: str | None = None
+    """All of the model that goes into the cache's key. With neither, it is never cached."""
+    loaded: Callable[[str], Awaitable[str]] | None = None
+    """Where another model may be loaded behind the same identity: given what it was last time,
+    says what it is now, or `""` for the one that the identity stands for. A run asks once."""
+    queue: str = ""
+    """Models with the same queue share one adaptive limit. By default it is the model's name."""
     first_limit: int = 16
     """How many requests to try at once at the start."""
     max_limit: int | None = None
     """The most it can serve at once, whatever the run's concurrency."""
     timeout: float | None = None
     """Seconds that one attempt may take, if the user said. It may be infinite."""
+    deadline: float | None = None
+    """Seconds that one request may take, with all its attempts and waits, if the user said."""
     max_retries: int | None = None
+    has_fallback: bool = False
+    """Another model answers if this one fails."""
+    caches_prefix: bool = False
+    """The provider bills less for a prompt's start once it has answered one that starts so."""
+    reports_cost: bool = False
+    """Its replies say what they were billed, so a replay is not priced afresh."""
 
 
 @runtime_checkable
 class Model(Protocol):
     """A model makes one attempt at one request. Retries, limits and caching happen above it."""
 
-    @property
-    def name(self) -> str:
-        """As in `"provider/model"`."""
+    if TYPE_CHECKING:  # read-only, so that a frozen class fits
 
-    @property
-    def settings(self) -> Mapping[str, Any]:
-        """The sampling settings the user gave. They are logged, less any credential."""
+        @property
+        def name(self) -> str:
+            """As in `"provider/model"`."""
+
+        @property
+        def settings(self) -> Mapping[str, Any]:
+            """The sampling settings the user gave. They are logged, less any credential."""
+
+    else:  # a property would keep a subclass from setting them
+        name: str
+        settings: Mapping[str, Any]
 
     async def profile(self) -> ModelProfile:
         """Get ready for use. It is awaited before every call, so it remembers its answer."""
@@ -97,6 +120,19 @@ class Model(Protocol):
 
         It prices every reply that comes with no cost.
         """
+
+
+def checked_profile(model: Model, profile: object) -> ModelProfile:
+    """What `model.profile()` gave, with the identity and the queue filled in."""
+    if not isinstance(profile, ModelProfile):
+        raise ConfigError(
+            f"{model.name}: profile() must return a strop.ModelProfile, "
+            f"not {type(profile).__name__}."
+        )
+    if profile.revision is not None:
+        identity = digest([profile.identity, profile.revision, model.name, dict(model.settings)])
+        profile = replace(profile, identity=identity, revision=None)
+    return profile if profile.queue else replace(profile, queue=model.name)
 
 
 def describe_model(model: Model) -> dict[str, Any]:

@@ -49,7 +49,7 @@ class Recorded:
     async def profile(self) -> ModelProfile:
         # Never cached: a reply from the cache would be missing from the file.
         if self.record:
-            return replace(await self.model.profile(), identity=None)
+            return replace(await self.model.profile(), identity=None, revision=None)
         return ModelProfile(identity=None, queue=str(self.path))
 
     async def complete(self, request: Request, on_text: OnText | None = None) -> Reply:

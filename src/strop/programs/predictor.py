@@ -23,7 +23,7 @@ from strop.programs.rendering import (
     system_turn,
 )
 from strop.runtime.calls.scope import current
-from strop.runtime.checks import check_names, spell_out_options
+from strop.runtime.checks import check_names, check_settings, spell_out_options
 from strop.runtime.concurrency.bridge import run_sync
 from strop.runtime.errors import ConfigError, InvalidOutputError, suggest
 from strop.runtime.messages import Message, Prompt
@@ -53,6 +53,7 @@ class Predictor(WithSignature[Out]):
     def __post_init__(self) -> None:
         if not isinstance(self.instructions, str):
             raise ConfigError(f"Instructions are text, not {self.instructions!r:.60}.")
+        check_settings(self.settings)
         if self.template is not None:
             check_template(self.template, self.signature)
         vars(self).update(

@@ -1,5 +1,6 @@
 """Checks of options' names and values, so that a mistake shows before anything is spent."""
 
+import dataclasses
 import functools
 import inspect
 import math
@@ -30,6 +31,25 @@ def check_seconds(name: str, given: object) -> None:
 def check_share(name: str, given: object) -> None:
     if not (_is_number(given) and 0 <= given <= 1):
         _refuse(name, "a share from 0 to 1", given)
+
+
+def check_settings(settings: Mapping[str, Any]) -> None:
+    """Refuse a model among a model's settings, which would go to its provider, key and all."""
+    for name, value in settings.items():
+        if not _is_data(value):
+            raise ConfigError(
+                f"The setting {name!r} holds a model or a function, and settings are sent to the "
+                "provider. To use a second model when the first fails, see strop.fallback."
+            )
+
+
+def _is_data(value: Any) -> bool:
+    if callable(value) or any(hasattr(value, verb) for verb in ("complete", "embed", "request")):
+        return False
+    if dataclasses.is_dataclass(value):
+        value = [getattr(value, field.name) for field in dataclasses.fields(value)]
+    inner = value.values() if isinstance(value, Mapping) else value
+    return not isinstance(value, Mapping | list | tuple | set) or all(map(_is_data, inner))
 
 
 def check_names(

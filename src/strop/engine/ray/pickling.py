@@ -12,6 +12,7 @@ from weakref import WeakValueDictionary
 from ray import cloudpickle
 
 from strop.models.embeddings.embedder import Embedder, Vectors
+from strop.models.fallback import Fallback
 from strop.runtime.calls.scope import current
 from strop.runtime.errors import ConfigError
 from strop.runtime.messages import Prompt
@@ -86,6 +87,8 @@ def _prompt(digest: str, state: dict[str, Any]) -> Prompt:
 
 
 def _proxy_for(value: Any) -> tuple[Any, ...] | None:
+    if isinstance(value, Fallback):  # the worker calls its models in turn, each by its proxy
+        return None
     if hasattr(type(value), "complete") and hasattr(type(value), "profile"):
         return _ModelProxy, (value.name, dict(value.settings))
     if isinstance(value, Embedder):

@@ -47,7 +47,7 @@ _FRAMING = ("content-encoding", "content-length", "transfer-encoding")
 class CapturedCall:
     """To the client, it is a model that can answer one request: by having the app send it."""
 
-    identity_covers_settings = sent_by_app = True
+    sent_by_app = True
     settings: Mapping[str, Any] = {}
 
     def __init__(self, target: reading.Target, headers: Mapping[str, str], body: Json) -> None:

@@ -17,8 +17,6 @@ _NO_PROMPT = Prompt((), None)
 class EmbeddingModel:
     """An embedder as a `Model`: each turn is a text, and the reply is their vectors as JSON."""
 
-    identity_covers_settings = True
-
     def __init__(self, embedder: Embedder) -> None:
         self.embedder, self.name, self.settings = embedder, embedder.name, embedder.settings
 
@@ -48,7 +46,7 @@ class EmbeddingModel:
 
     async def _call(self, texts: list[str]) -> Vectors:
         scope, turns = current(), tuple(Message("user", text) for text in texts)
-        client: Client = scope.client or Client(cache=scope.cache)
+        client: Client = scope.client or Client(cache=scope.cache, plain=True)
         call = span("model", self.name, turns)
         with call as event:
             # A text's vector is no random draw, so all rows, epochs and candidates share it.

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -16,9 +16,11 @@ from strop.models.protocol import ModelProfile
 from strop.models.providers.chat import access_to, check_setting_names, split_name
 from strop.models.providers.endpoints import Access
 from strop.models.providers.errors import Rejection, read_body
+from strop.models.providers.loaded import loaded_model, may_be_swapped
 from strop.models.retry import Sender
 from strop.models.wire import embeddings as wire
 from strop.models.wire.base import BLANK
+from strop.runtime.checks import check_settings
 from strop.runtime.encoding import digest, to_json
 from strop.runtime.errors import ConfigError
 from strop.runtime.usage import Usage, total
@@ -27,6 +29,7 @@ Vectors = list[list[float]]
 
 _BATCH = 64  # within every provider's limit on texts; Gemini's is 100
 _TIMEOUT = 120.0
+_MOST_TOKENS = 300_000  # in one request to OpenAI
 
 
 def embedder(
@@ -34,7 +37,7 @@ def embedder(
     /,
     *,
     base_url: str | None = None,
-    api_key: str | None = None,
+    api_key: str | Callable[[], Any] | None = None,
     price: float | None = None,
     timeout: float | None = None,
     max_retries: int | None = None,
@@ -57,6 +60,7 @@ def embedder(
     if provider == "local" and settings:
         raise ConfigError(f"A local embedding model takes no settings, not {', '.join(settings)}.")
     check_setting_names(settings)
+    check_settings(settings)
     access = access_to(provider, base_url, api_key, headers, proxy, ca_bundle, api_version)
     if price is not None and not (isinstance(price, int | float) and 0 <= price < math.inf):
         raise ConfigError(f"price must be one number of dollars per million tokens, not {price!r}.")
@@ -89,9 +93,13 @@ class Embedder(ConfiguredModel["_Remote | _Local"]):
         return vectors, total(usages)
 
     async def profile(self) -> ModelProfile:
-        where = (await self._ready()).address
+        backend = await self._ready()
+        where, endpoint = backend.address, backend.endpoint
+        choices = endpoint.choices if endpoint else []
+        swappable = endpoint if endpoint and may_be_swapped(endpoint) else None
         return ModelProfile(
-            identity=digest(["embeddings", where, self.name, self.settings]),
+            identity=digest(["embeddings", where, self.name, self.settings, *choices]),
+            loaded=partial(loaded_model, swappable, self.model_id, None) if swappable else None,
             queue=f"{where} {self.name}",
             timeout=self.timeout or (_TIMEOUT if self.access else math.inf),
             max_retries=self.max_retries,
@@ -124,7 +132,10 @@ class _Remote:
         self.route = self.endpoint.route(wire.path(self.provider, model.model_id), model.model_id)
 
     async def embed(self, texts: list[str]) -> tuple[Vectors, Usage]:
-        model = self.model
+        model, half = self.model, len(texts) // 2
+        if half and sum(len(text.encode()) for text in texts) > _MOST_TOKENS:  # a byte or more each
+            first, second = await self.embed(texts[:half]), await self.embed(texts[half:])
+            return first[0] + second[0], first[1] + second[1]
         body = to_json(wire.body(self.provider, model.model_id, texts, model.given))
         try:
             answer = await self.route.fetch(body)
@@ -136,7 +147,7 @@ class _Remote:
 class _Local:
     """The first request loads the weights, so a run that is all in the cache needs none."""
 
-    address = "local"
+    address, endpoint = "local", None
 
     def __init__(self, name: str) -> None:
         from strop.models.local.sentence_encoder import SentenceEncoder

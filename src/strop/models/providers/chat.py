@@ -1,7 +1,7 @@
 """Choosing a model by name."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any, Literal
@@ -10,6 +10,7 @@ from strop.models.prices import given_price
 from strop.models.protocol import Model
 from strop.models.providers.endpoints import PROVIDERS, Access, first_set, public
 from strop.models.providers.remote import RemoteModel
+from strop.runtime.checks import check_seconds, check_settings
 from strop.runtime.encoding import plain
 from strop.runtime.errors import ConfigError, suggest
 
@@ -34,9 +35,10 @@ def chat(
     /,
     *,
     base_url: str | None = None,
-    api_key: str | None = None,
+    api_key: str | Callable[[], Any] | None = None,
     price: Sequence[float] | None = None,
     timeout: float | None = None,
+    deadline: float | None = None,
     max_retries: int | None = None,
     headers: Mapping[str, str] | None = None,
     proxy: str | None = None,
@@ -47,9 +49,10 @@ def chat(
 ) -> Model:
     """A model, named as `"provider/model"`. Nothing is contacted or loaded before its first use.
 
-    `price` is `(input, output)` or `(input, output, cached input)`, in dollars per million tokens.
-    `timeout` is in seconds, for one attempt. `settings` such as `temperature`, `max_tokens` and
-    `reasoning_effort` go with every request, and no others do.
+    `api_key` may be a function, which is called before each request. `price` is `(input, output)`
+    in dollars per million tokens, and then any rates for cached input and cache writes. `timeout`
+    is in seconds for one attempt, and `deadline` for all of them. `settings` such as
+    `temperature`, `max_tokens` and `reasoning_effort` go with every request, and no others do.
 
     >>> chat("ollama/smollm2:1.7b", temperature=0)
     chat('ollama/smollm2:1.7b', temperature=0)
@@ -59,8 +62,12 @@ def chat(
         raise ConfigError(f"api={api!r} is not one of {provider}'s OpenAI-style APIs.")
     shared = name, checked_settings(settings), given_price(price), timeout, max_retries
     access = access_to(provider, base_url, api_key, headers, proxy, ca_bundle, api_version)
+    if deadline is not None:
+        check_seconds("deadline", deadline)
     if access:
-        return RemoteModel(*shared, access, api)
+        return RemoteModel(*shared, access, api, deadline)
+    if deadline:
+        raise ConfigError("A local model makes one attempt, so give it timeout= and no deadline=.")
     from strop.models.local.mistral import LocalModel
 
     return LocalModel(*shared)
@@ -82,7 +89,7 @@ def split_name(name: str) -> tuple[str, str]:
 def access_to(
     provider: str,
     base_url: str | None,
-    api_key: str | None,
+    api_key: str | Callable[[], Any] | None,
     headers: Mapping[str, str] | None,
     proxy: str | None,
     ca_bundle: str | os.PathLike[str] | None,
@@ -95,7 +102,8 @@ def access_to(
         return None
     if not isinstance(headers, Mapping | None):
         raise ConfigError(f"headers must be a dict, not a {type(headers).__name__}.")
-    for what, value in [("base_url", base_url), ("api_key", api_key), *(headers or {}).items()]:
+    key = None if callable(api_key) else api_key
+    for what, value in [("base_url", base_url), ("api_key", key), *(headers or {}).items()]:
         if not isinstance(value, str | None):
             raise ConfigError(f"{what} must be a str, not a {type(value).__name__}.")
     sent = tuple((name, value) for name, value in (headers or {}).items() if value is not None)
@@ -115,6 +123,7 @@ def checked_settings(settings: dict[str, Any]) -> dict[str, Any]:
     """The settings as plain JSON, less those that are `None`."""
     settings |= settings.pop("extra_body", None) or {}
     check_setting_names(settings)
+    check_settings(settings)
     cap = settings.get("max_tokens")
     if cap is not None and not (type(cap) is int and cap > 0):
         raise ConfigError(f"max_tokens is a whole number above 0, not {cap!r}.")

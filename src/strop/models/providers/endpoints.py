@@ -5,13 +5,14 @@ import contextlib
 import os
 import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from strop.runtime.concurrency.bridge import call_user
 from strop.runtime.errors import AccessError, ConfigError
 from strop.runtime.secrets import redact, remember
 
@@ -72,6 +73,11 @@ PROVIDERS = {
 }
 _OPENAI_HEADERS = {"OPENAI_ORG_ID": "OpenAI-Organization", "OPENAI_PROJECT_ID": "OpenAI-Project"}
 _SECRET_NAMES = ("auth", "key", "token", "secret", "password", "cookie", "sig", "code")
+_ONLY_AUTHENTICATES = re.compile(
+    r"key|code|sig|(.*[-_])?(auth|authorization|(api|access|subscription|functions)[-_]?key"
+    r"|token|secret|password|cookie|signature)",
+    re.I,
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -80,7 +86,7 @@ class Access:
 
     provider: str
     base_url: str | None = None
-    api_key: str | None = None
+    api_key: str | Callable[[], Any] | None = None
     headers: tuple[tuple[str, str], ...] = ()
     proxy: str | None = None
     ca_bundle: str | None = None
@@ -101,12 +107,11 @@ class Access:
         return self.api_version or usual
 
     @property
-    def public_headers(self) -> list[tuple[str, str]]:
-        """The user's headers that are no credentials. A gateway may choose the model by them."""
-        return [(name, value) for name, value in self.headers if not _is_secret(name)]
+    def _fixed_key(self) -> str:
+        return self.api_key if isinstance(self.api_key, str) else ""
 
     def _remember_secrets(self) -> None:
-        remember_key(self.api_key or "")
+        remember_key(self._fixed_key)
         for name, value in self.headers:
             if _is_secret(name):
                 remember_key(value.rpartition(" ")[2])
@@ -128,7 +133,7 @@ class Access:
         variable = (
             first_set(provider.key_variables) if usual_address and self.api_key is None else None
         )
-        key = (os.environ[variable] if variable else self.api_key or "").strip()
+        key = (os.environ[variable] if variable else self._fixed_key).strip()
         remember_key(key)
         headers = {"content-type": "application/json", "user-agent": "strop"}
         if self.provider == "anthropic":
@@ -141,7 +146,9 @@ class Access:
             headers["authorization"] = f"Bearer {key}"
         elif key:
             headers[provider.key_header] = key
-        elif provider.hosted and not basic and not any(_is_secret(n) for n, _ in self.headers):
+        elif provider.hosted and not (
+            basic or callable(self.api_key) or any(_is_secret(n) for n, _ in self.headers)
+        ):
             raise AccessError(self._no_key(provider, url, usual_address))
         headers |= {name.lower(): value for name, value in self.headers}
         for name, value in headers.items():
@@ -183,6 +190,28 @@ class Endpoint:
     key_source: str
     """The variable or the option that gave the key."""
 
+    @property
+    def choices(self) -> list[tuple[str, str]]:
+        """What a gateway may choose the model by, and `public(url)` does not show.
+
+        A virtual key is secret and also chooses, so this goes nowhere but into a digest.
+        """
+        hidden = [pair for pair in parse_qsl(urlsplit(self.url).query) if _is_secret(pair[0])]
+        given = [*self.access.headers, *hidden]
+        return [(name, value) for name, value in given if not _ONLY_AUTHENTICATES.fullmatch(name)]
+
+    async def _fresh_credentials(self) -> dict[str, str]:
+        assert callable(self.access.api_key)
+        try:
+            key = await call_user(self.access.api_key)
+        except Exception as error:
+            raise AccessError(redact(f"The api_key function failed: {error!r}")) from error
+        if not (isinstance(key, str) and (key := key.strip()).isascii() and key.isprintable()):
+            raise AccessError("The api_key function must return the key, as one line of text.")
+        remember_key(key)
+        gemini = self.access.provider == "gemini"  # the others take a key as they take a token
+        return {"x-goog-api-key": key} if gemini else {"authorization": f"Bearer {key}"}
+
     def route(self, path: str, model: str) -> "Route":
         """The way to one of the API's paths."""
         from yarl import URL
@@ -206,7 +235,9 @@ class Endpoint:
         url = base.with_path(f"{root}/{tail.path}").with_query(query)
         secure = url.scheme == "https"
         bundle = self.access.ca_bundle or os.environ.get(first_set(_BUNDLE_VARIABLES) or "")
-        return Route(url, self.headers, self.proxy, _trusting(bundle) if secure else None)
+        route = Route(url, self.headers, self.proxy, _trusting(bundle) if secure else None)
+        route.credentials = self._fresh_credentials if callable(self.access.api_key) else None
+        return route
 
 
 _BUNDLE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")

@@ -1,22 +1,26 @@
 """A model behind an HTTP API."""
 
-import asyncio
+import math
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pkgutil import resolve_name
+from time import perf_counter
+from typing import Any
 from weakref import WeakKeyDictionary
 
-import msgspec
-
+from strop.models import retry
 from strop.models.base import ConfiguredModel
 from strop.models.lazy import in_thread
 from strop.models.prices import priced
 from strop.models.protocol import ModelProfile, OnText, Reply, Request
 from strop.models.providers.endpoints import PROVIDERS, Access, Endpoint, public
-from strop.models.providers.errors import UNREADABLE, Rejection, read_body, unreadable
+from strop.models.providers.errors import Rejection, read_body
+from strop.models.providers.loaded import loaded_model, may_be_swapped, ollama_digest
 from strop.models.wire.base import Wire
 from strop.models.wire.encoded import EncodedPrompt
 from strop.runtime.encoding import digest, to_json
-from strop.runtime.errors import AccessError, ProviderError, suggest
 from strop.runtime.messages import Message, Prompt
 
 # By name, so that only the one in use is loaded.
@@ -27,46 +31,68 @@ _WIRES = {
     "responses": "responses:Responses",
     "chat": "chat_completions:ChatCompletions",
 }
+_CHAT_ONLY = {"stop", "seed", "frequency_penalty", "presence_penalty", "logit_bias", "logprobs"}
+_STREAMING = re.compile(r"\bstream(ing|_options)?\b", re.I)
+_PREFIX_MARKS = re.compile("prompt_cache|cache_control")
+
+SLOW_SECONDS = 30.0
 
 
 @dataclass(frozen=True, repr=False)
 class RemoteModel(ConfiguredModel["Connection"]):
     access: Access
     api: str | None = None
+    deadline: float | None = None
 
     async def profile(self) -> ModelProfile:
         return (self._prepared.value or await self._prepared.get(self._connect)).profile
 
     async def complete(self, request: Request, on_text: OnText | None = None) -> Reply:
         connection = self._prepared.value or await self._prepared.get(self._connect)
-        prompt = connection.encode(request.prompt)
         try:
-            try:
-                reply = await connection.send(prompt, request.turns, on_text)
-            except Rejection as rejection:
-                if not (prompt.has_schema and rejection.blames_schema):
-                    raise
-                reply = await connection.send_without_schema(request, on_text)
+            reply = await connection.answer(request, on_text)
         except Rejection as rejection:
-            key = connection.endpoint.key_source
-            raise rejection.error(self.name, prompt.settings, key) from None
+            settings = connection.encode(request.prompt).settings
+            raise rejection.error(self.name, settings, connection.endpoint.key_source) from None
         if connection.price and (self.price or reply.usage.cost is None):
             return priced(reply, connection.price)
         return reply
 
     async def _connect(self) -> "Connection":
         connection = await in_thread(lambda: Connection(self))
-        ollama = self.access.provider == "ollama"
-        revision = await _ollama_digest(connection.endpoint, self.model_id) if ollama else None
-        url, headers = public(str(connection.plain.url)), self.access.public_headers
+        endpoint, provider = connection.endpoint, self.access.provider
+        revision, loaded = None, None
+        if provider == "ollama":
+            revision = await ollama_digest(endpoint, self.model_id)
+            loaded = partial(self._pulled_since, endpoint, revision)
+        elif may_be_swapped(endpoint):
+            loaded = partial(loaded_model, endpoint, self.model_id, self._named_in_a_reply)
+        route = connection.plain
+        if provider == "azure" and self.access.version and not self.api:
+            # Whichever API strop picks, the deployment is the same, and so are its cached replies.
+            route = endpoint.route("chat/completions", self.model_id)
+        url, choices = public(str(route.url)), endpoint.choices
         connection.profile = ModelProfile(
-            identity=digest([url, headers, self.name, revision, connection.settings]),
-            queue=f"{public(connection.endpoint.url)} {self.model_id}",
-            first_limit=2 if ollama else 16,
-            timeout=self.timeout,
+            identity=digest([url, choices, self.name, revision, connection.settings]),
+            loaded=loaded,
+            queue=f"{public(endpoint.url)} {self.model_id}",
+            first_limit=2 if provider == "ollama" else 16,
+            timeout=self.timeout or math.inf,  # then its routes time out on silence
+            deadline=self.deadline,
             max_retries=self.max_retries,
+            caches_prefix=PROVIDERS[provider].hosted,
+            reports_cost=provider == "openrouter" and not self.price,
         )
         return connection
+
+    async def _pulled_since(self, endpoint: Endpoint, revision: str, last: str) -> str:
+        return "" if (now := await ollama_digest(endpoint, self.model_id)) == revision else now
+
+    async def _named_in_a_reply(self, last: str) -> str:
+        """Replies say which model gave them. If one has named another before, ask for a token."""
+        (await self._prepared.get(self._connect)).wire.names_model = True
+        request = Request(Prompt(settings={"max_tokens": 1}), (Message("user", "Hi"),))
+        return (await self.complete(request)).model if last else ""
 
 
 class Connection:
@@ -80,6 +106,10 @@ class Connection:
         self.wire = wire = _wire(model)
         self.settings = wire.defaults | model.given
         self.plain, self.streamed = (self.endpoint.route(p, wire.model) for p in wire.paths())
+        if model.timeout is None:
+            self.plain.allow_silence(retry.TIMEOUT)
+            self.streamed.allow_silence(retry.TIMEOUT)
+        self._streams, self._slow = True, False
         self._encoded: WeakKeyDictionary[Prompt, EncodedPrompt] = WeakKeyDictionary()
         self._rejected_schemas: set[bytes] = set()
 
@@ -92,6 +122,28 @@ class Connection:
         send_schema = self._schema_key(prompt) not in self._rejected_schemas
         self._encoded[prompt] = encoded = EncodedPrompt(self.wire, whole, send_schema)
         return encoded
+
+    async def answer(self, request: Request, on_text: OnText | None) -> Reply:
+        """One attempt, made again without any extra of strop's that the server rejects."""
+        prompt, marked = self.encode(request.prompt), self.wire.marks_prefix
+        # Proxies close a connection that stays silent, so a call that may be long is streamed.
+        long = not on_text and self._streams and (self._slow or _may_be_long(prompt.settings))
+        began = perf_counter()
+        try:
+            return await self.send(prompt, request.turns, _ignore if long else on_text)
+        except Rejection as rejection:
+            if long and rejection.blames(_STREAMING):
+                self._streams = False
+            elif marked and rejection.blames(_PREFIX_MARKS):
+                self.wire.marks_prefix = False
+                self._encoded.clear()
+            elif prompt.has_schema and rejection.blames_schema:
+                return await self.send_without_schema(request, on_text)
+            else:
+                raise
+        finally:
+            self._slow |= perf_counter() - began > SLOW_SECONDS
+        return await self.answer(request, on_text)
 
     async def send(
         self, prompt: EncodedPrompt, turns: tuple[Message, ...], on_text: OnText | None
@@ -124,32 +176,20 @@ class Connection:
         return to_json([prompt.schema, bool(prompt.tools)]) if hosted else b""
 
 
+def _may_be_long(settings: Mapping[str, Any]) -> bool:
+    effort = settings.get("reasoning_effort")
+    return effort in ("high", "xhigh", "max") or settings.get("max_tokens", 0) > 20_000
+
+
+def _ignore(text: str) -> None:
+    pass
+
+
 def _wire(model: RemoteModel) -> Wire:
-    provider = model.access.provider
-    # Azure's dated versions may be older than the Responses API.
-    responses = provider == "openai" or (provider == "azure" and not model.access.version)
+    provider, version = model.access.provider, model.access.version
+    responses = provider in ("openai", "azure")
+    if provider == "azure" and version:  # the Responses API came with 2025-03-01-preview
+        responses = version >= "2025-03" and not _CHAT_ONLY & model.given.keys()
     name = _WIRES.get(provider) or _WIRES[model.api or ("responses" if responses else "chat")]
     wire: type[Wire] = resolve_name(f"strop.models.wire.{name}")
     return wire(provider, model.model_id)
-
-
-async def _ollama_digest(endpoint: Endpoint, model: str) -> str:
-    """Which weights and template the name stands for now, since a pull can change them."""
-    route = endpoint.route("api/tags", model)
-    try:
-        async with asyncio.timeout(30):
-            body = await route.fetch(None)
-        digests = {m["name"].lower(): m["digest"] for m in msgspec.json.decode(body)["models"]}
-    except Rejection as rejection:
-        raise rejection.error(f"Ollama at {public(endpoint.url)}") from None
-    except TimeoutError:
-        raise ProviderError("Ollama did not list its models in 30 s.", retryable=True) from None
-    except UNREADABLE as error:
-        raise unreadable(route.origin, error) from None
-    found: str | None = digests.get(model.lower()) or digests.get(f"{model.lower()}:latest")
-    if found is None:
-        raise AccessError(
-            f"Ollama at {public(endpoint.url)} has no model {model!r}.{suggest(model, digests)} "
-            f"To get it, run: ollama pull {model}"
-        )
-    return found

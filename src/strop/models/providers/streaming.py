@@ -39,7 +39,7 @@ async def _receive(route: transport.Route, wire: Wire, body: bytes, relay: "_Rel
             raise route.failure(error) from None
         raise unreadable(route.origin, error) from None
     if whole is None:
-        raise ProviderError("The stream ended before the reply did.", retryable=True)
+        raise ProviderError("The stream ended before the reply did.", status=200, retryable=True)
     return to_json(whole)
 
 

@@ -1,10 +1,13 @@
 """HTTP: one session for each event loop, and replies of bounded size."""
 
 import asyncio
+import contextlib
 import io
 import os
+import socket
 import ssl
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from typing import Any
 
 import aiohttp
@@ -12,12 +15,14 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from strop.models.providers.errors import Rejection
-from strop.runtime.errors import AccessError, ProviderError, StropError
+from strop.runtime.errors import AccessError, ProviderError, StropError, TimedOutError
 from strop.runtime.secrets import redact
 
 MAX_REPLY_BYTES = 64 * 2**20
 """Counted after decompression, and over the whole of a stream."""
 _MAX_ERROR_BYTES = 2**20
+_MAX_REPLY_SECONDS = 3600  # a server may send pings for ever
+_KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
 _LARGE = 2**20  # aiohttp wants a larger body as a file, to write it in pieces
 
 NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError)
@@ -26,7 +31,7 @@ NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError)
 class Route:
     """An address, with all that a request to it needs worked out beforehand."""
 
-    __slots__ = ("options", "origin", "url")
+    __slots__ = ("credentials", "options", "origin", "url")
 
     def __init__(
         self, url: URL, headers: Mapping[str, str], proxy: str | None, tls: ssl.SSLContext | None
@@ -37,13 +42,22 @@ class Route:
             self.options["proxy"] = URL(proxy)
         if tls:
             self.options["ssl"] = tls
+        self.credentials: Callable[[], Awaitable[Mapping[str, str]]] | None = None
+        """Gives more headers for each request, where the key is one that expires."""
+
+    def allow_silence(self, seconds: float) -> None:
+        """Give up on a server that sends nothing for this long."""
+        self.options["timeout"] = aiohttp.ClientTimeout(sock_read=seconds)
 
     async def send(self, body: bytes | None) -> aiohttp.ClientResponse:
         """POST a body, or GET. The caller releases the response. An error is a `Rejection`."""
         session, _ = _sessions.get(asyncio.get_running_loop()) or await _open()
         method = "GET" if body is None else "POST"
         data = body if body is None or len(body) < _LARGE else io.BytesIO(body)
-        response = await session.request(method, self.url, data=data, **self.options)
+        options = self.options
+        if self.credentials:
+            options = options | {"headers": {**options["headers"], **await self.credentials()}}
+        response = await session.request(method, self.url, data=data, **options)
         if response.status >= 300:
             raise Rejection(response.status, await _start_of(response), response.headers)
         return response
@@ -63,6 +77,9 @@ class Route:
         """A fault of the connection, as one of strop's errors."""
         where = f"{self.origin}{' through the proxy' if 'proxy' in self.options else ''}"
         why = redact(str(error) or type(error).__name__)
+        if isinstance(error, aiohttp.SocketTimeoutError):
+            seconds = self.options["timeout"].sock_read
+            return TimedOutError(f"{where} was silent for {seconds:g} s. Give a longer timeout=.")
         if isinstance(error, aiohttp.ClientConnectorCertificateError):
             return AccessError(
                 f"The certificate of {where} is not trusted: {error.certificate_error}. "
@@ -108,7 +125,10 @@ async def events(
 
 
 async def _chunks(response: aiohttp.ClientResponse, size: int = 0) -> AsyncIterator[bytes]:
+    began = time.monotonic()
     while chunk := await response.content.readany():
+        if time.monotonic() - began > _MAX_REPLY_SECONDS:
+            raise TimedOutError("The reply was still arriving after an hour.")
         if (size := size + len(chunk)) > MAX_REPLY_BYTES:
             raise ProviderError(f"The reply is larger than {MAX_REPLY_BYTES // 2**20} MiB.")
         yield chunk
@@ -126,6 +146,16 @@ async def _start_of(response: aiohttp.ClientResponse) -> bytes:
         response.release()
 
 
+def _kept_alive(address: aiohttp.AddrInfoType) -> socket.socket:
+    """A socket that a NAT keeps through a long wait, and that notices a dead peer in a minute."""
+    made = socket.socket(*address[:3])
+    made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, value in _KEEPALIVE.items():
+        with contextlib.suppress(AttributeError, OSError):  # each system has some of them
+            made.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+    return made
+
+
 class _Connector(aiohttp.TCPConnector):
     def __del__(self, _warnings: Any = None) -> None:
         """Leave the sockets be: after a fork, closing them would deafen the parent's loop."""
@@ -141,7 +171,7 @@ async def _open() -> tuple[aiohttp.ClientSession, object]:
             abandoned[0].detach()
     loop = asyncio.get_running_loop()
     session = aiohttp.ClientSession(
-        connector=_Connector(limit=0),
+        connector=_Connector(limit=0, socket_factory=_kept_alive),
         timeout=aiohttp.ClientTimeout(),
         cookie_jar=aiohttp.DummyCookieJar(),
     )

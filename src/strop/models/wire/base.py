@@ -34,6 +34,8 @@ class Wire(ABC):
     """False where a schema becomes a grammar, under which the model could call no tool."""
     marks_prefix = True
     """False once a server, such as a gateway, has rejected the fields for prefix caching."""
+    names_model = False
+    """Whether a reply is to say which model the server named, if not the one asked for."""
 
     def __init__(self, provider: str, model: str) -> None:
         self.provider = provider

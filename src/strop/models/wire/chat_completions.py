@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Iterable
 from typing import Any, ClassVar
 
 import msgspec
+from msgspec.structs import replace
 
 from strop.models.protocol import OnText, Reply
 from strop.models.wire import prefix, schemas
@@ -55,6 +56,7 @@ class _Completion(msgspec.Struct, gc=False):
     usage: _TokenCounts | None = None
     error: Any = None
     object: Any = None
+    model: Any = None
 
 
 _decode = msgspec.json.Decoder(_Completion, strict=False).decode
@@ -102,7 +104,12 @@ class ChatCompletions(Wire):
         return [_turn(message) for message in messages]
 
     def reply(self, body: bytes) -> Reply:
-        completion = _decode(body)
+        reply = self._reply(completion := _decode(body), body)
+        if self.names_model and completion.model not in (None, self.model):
+            return replace(reply, model=str(completion.model))
+        return reply
+
+    def _reply(self, completion: _Completion, body: bytes) -> Reply:
         if completion.error:
             raise ReportedError(completion.error)
         if completion.object == "error":  # as vLLM and SGLang word one
@@ -151,12 +158,12 @@ class ChatCompletions(Wire):
         texts: dict[str, list[str]] = {}
         calls: dict[Any, Json] = {}
         thoughts: list[Json] = []
-        reason = usage = None
+        reason = usage = model = None
         async for event in events:
             if event == b"[DONE]":
                 break
             chunk = from_json(event)
-            usage = chunk.get("usage") or usage
+            usage, model = chunk.get("usage") or usage, chunk.get("model") or model
             choice = (chunk.get("choices") or [{}])[0]
             if error := chunk.get("error") or choice.get("error"):
                 raise ReportedError(error)
@@ -182,7 +189,7 @@ class ChatCompletions(Wire):
         if thoughts:
             said["reasoning_details"] = thoughts
         choices = [{"message": said, "finish_reason": reason}] if texts or calls or reason else []
-        return {"choices": choices, "usage": usage}
+        return {"choices": choices, "usage": usage, "model": model}
 
 
 def _turn(message: Message) -> Json:
