@@ -6,7 +6,7 @@ from typing import Any
 
 from strop.log.records import TracedSample
 from strop.models.client import Client, Watcher
-from strop.models.protocol import Finish, Model, Reply, Request, settings_digest
+from strop.models.protocol import Finish, Model, Reply, Request, checked_profile, settings_digest
 from strop.runtime.calls.trace import Event, Recorder
 from strop.runtime.encoding import digest, salvage, to_json
 from strop.runtime.errors import CallError, ConfigError, RefusedError, TruncatedError
@@ -40,7 +40,8 @@ class LoggedReplies:
     async def fetch(
         self, model: Model, request: Request, recorder: Recorder, watcher: Watcher | None = None
     ) -> tuple[Reply, bool]:
-        if hasattr(model, "embedder") or (self._judging and not (await model.profile()).identity):
+        uncached = self._judging and not checked_profile(model, await model.profile()).identity
+        if hasattr(model, "embedder") or uncached:
             # A log holds no vectors, and a judge that is never cached may be another by now.
             return await self._client.fetch(model, request, recorder, watcher)
         alike = self._unused[_key(model.name, request.prompt, request.turns)]
