@@ -29,7 +29,7 @@ def test_a_call_is_traced_priced_and_cached_as_the_model_that_answered(status):
         assert run(second).spent.calls == 3
         assert run(strop.fallback(first, second)).spent.calls == 0
     assert (result.mean_score, result.spent.cost) == (1, pytest.approx(1030e-6))
-    calls = [(e.name, bool(e.error)) for e in result.traces[0].events if e.kind == "model"]
+    calls = [(e.name, bool(e.error)) for e in result.trace("1").events if e.kind == "model"]
     assert calls == [("compatible/first", True), ("compatible/second", False)]
 
 

@@ -41,7 +41,7 @@ def test_a_reply_includes_what_the_attempts_before_it_were_billed():
 def test_a_model_that_keeps_writing_bad_samples_fails_the_row_as_invalid_output():
     with stand_in.serve(lambda call: stand_in.fault(400, code="tool_use_failed")) as server:
         result = run(server.llm(), ROWS[:1])
-    assert (len(server.calls), result.traces[0].error.cause) == (3, "invalid output")
+    assert (len(server.calls), result.trace("1").error.cause) == (3, "invalid output")
 
 
 async def stall(call):
