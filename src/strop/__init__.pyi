@@ -30,6 +30,7 @@ from .log.records import TracedSample as TracedSample
 from .models.defaults import configure as configure
 from .models.defaults import using as using
 from .models.embeddings.embedder import embedder as embedder
+from .models.fallback import fallback as fallback
 from .models.protocol import Model as Model
 from .models.protocol import ModelProfile as ModelProfile
 from .models.protocol import Reply as Reply
