@@ -52,10 +52,9 @@ class StoredAnswers:
         inputs: Sequence[str] | None,
         labels: Collection[str],
     ) -> "StoredAnswers":
-        fields = {
-            name: _field(table, _column(table, each, "output")) for name, each in outputs.items()
-        }
-        named = [_column(table, each, "inputs") for each in inputs or ()]
+        fix = "Give the column that holds the answers as the output."
+        fields = {name: _field(table, _column(table, each, fix)) for name, each in outputs.items()}
+        named = [_column(table, each) for each in inputs or ()]
         taken = {*named, *(field.name for field in fields.values()), *labels}
         found = {name: find(table.name, name, table.layout) for name in (_EPOCH, _ERROR, *_USAGE)}
         facts = {name: column for name, column in found.items() if column and column not in taken}
@@ -123,10 +122,10 @@ class StoredAnswers:
         return sample
 
 
-def _column(table: Table, name: str, keyword: str) -> str:
+def _column(table: Table, name: str, fix: str = "") -> str:
     if column := find(table.name, name, table.layout):
         return column
-    raise missing(table.name, name, table.columns, f"Name one of them in {keyword}=.")
+    raise missing(table.name, name, table.columns, fix)
 
 
 def _field(table: Table, column: str) -> Field:

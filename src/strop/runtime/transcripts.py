@@ -32,11 +32,13 @@ def read_messages(turns: Iterable[Any], *, strict: bool = True) -> tuple[Message
                 raise InputError(f"Cannot read turn {number}, {turn!r:.80}. {why}") from None
             found = [Message("user", to_text(turn))]
         for message in found:
+            if message.raw or message.response:  # they are for the call that they came from
+                message = replace(message, raw=None, response=None)
             waiting[:0] = message.tool_calls  # the newest first, since transcripts reuse ids
             if message.role == "tool":
                 if call := _take_call(waiting, message.call):
                     message = replace(message, call=call)
-                elif strict and message is not turn:
+                elif strict and not isinstance(turn, Message):
                     raise InputError(f"Turn {number} is the result of a call that no turn made.")
             elif _is_item(turn) and messages and messages[-1].role == message.role == "assistant":
                 last = messages.pop()
