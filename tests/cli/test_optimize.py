@@ -67,7 +67,7 @@ def test_the_exit_code_tells_no_gain_from_no_answer(optimize, server):
         (["--option", "minibach=2"], "Did you mean 'minibatch'"),
         (["--option", "minibatch=few"], "whole number"),
         (["--optimizer", "labeled", "--reflection-llm", "compatible/big"], "no use for"),
-        (["-o", "train.csv"], "would overwrite the data"),
+        (["-o", "train.csv"], "will not overwrite"),
         (["-o", "."], "Cannot write"),
     ],
 )

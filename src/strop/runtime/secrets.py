@@ -97,7 +97,7 @@ def _credential(name: str, value: str) -> str | None:
 
 def _looks_like_key(text: str) -> bool:
     """Not so "token-abc123", "sk-no-key-required" or "sk-1111111111111111"."""
-    mixed = re.search(r"\d|[a-z][A-Z]|[A-Za-z]{20}", text) and re.search(r"[A-Za-z]", text)
+    mixed = re.search(r"\d|[a-z][A-Z]|.{21}", text) and re.search(r"[A-Za-z]", text)
     return bool(mixed) and len(text) > 12 and len(set(text)) > 7 and " " not in text
 
 

@@ -1,5 +1,6 @@
 """Finding out, before any call, that a rule could pass no answer that the program can give."""
 
+import re
 from collections.abc import Collection, Iterable
 from decimal import Decimal
 from typing import Any
@@ -52,4 +53,4 @@ def _may_rewrite(signature: Signature[Any], field: Field) -> bool:
     """Whether a validator could turn the model's answer into a value of another kind."""
     declared = getattr(signature.output_model, "__pydantic_decorators__", None)
     has_own = declared and (declared.field_validators or declared.model_validators)
-    return bool(has_own) or "Validator(" in repr(field.annotation)
+    return bool(has_own) or bool(re.search("(After|Wrap|Plain)Validator", repr(field.annotation)))
