@@ -44,9 +44,17 @@ def test_other_encodings_need_no_option(encoding, text):
     assert read_data(name)[0]["q"] == text
 
 
-def test_an_unclear_encoding_is_refused():
-    name = saved("a.csv", ("q,target\n" + "Müller,x\n" * 200).encode() + b"it\x92s,x\n")
-    with pytest.raises(DataError, match="unclear.*encoding="):
+def test_a_few_foreign_rows_among_english_ones_are_read_rightly():
+    rows = [f"Where is the parcel that I ordered on day {n}" for n in range(60)]
+    rows += ["Nie mogę zalogować się na swoje konto", "Przesyłka została źle zaadresowana"]
+    name = saved("a.csv", "\n".join(["q", *rows]).encode("cp1250"))
+    assert [row["q"] for row in read_data(name)] == rows
+
+
+@pytest.mark.parametrize("text", ["Müller", "Où est passé mon dernier colis", "Где моя посылка"])
+def test_utf8_with_a_stray_byte_is_refused(text):
+    name = saved("a.csv", ("q,target\n" + f"{text},x\n" * 200).encode() + b"it\x92s,x\n")
+    with pytest.raises(DataError, match="not all utf-8.*encoding="):
         read_data(name)
 
 

@@ -88,8 +88,9 @@ def test_utf8_is_never_taken_for_windows_1252(text):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
 def test_a_big_file_is_decoded_by_accents_far_from_its_start(encoding):
-    text = "text\n" + ("a" * 999 + "\n") * 1100 + ("é" * 999 + "\n") * 1100
-    assert read_data(saved(text, encoding=encoding))[-1] == {"text": "é" * 999}
+    french = "Où est passé le café ? " * 40 + "Déjà"
+    text = "text\n" + ("a" * 999 + "\n") * 1100 + f"{french}\n" * 1100
+    assert read_data(saved(text, encoding=encoding))[-1] == {"text": french}
 
 
 def test_another_encoding_can_be_named():

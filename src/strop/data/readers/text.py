@@ -13,7 +13,7 @@ from strop.runtime.errors import DataError
 
 _EXAMINED_BYTES = 2**22
 # chardet's confidence is low for any short table. Below this, wrong guesses are common.
-_MIN_CONFIDENCE = 0.025
+_MIN_CONFIDENCE = 0.02
 
 
 @contextmanager
@@ -26,7 +26,7 @@ def opened(name: str, path: Path, encoding: str | None, gzipped: bool) -> Iterat
                     f"{name} unpacks to over {MAX_UNPACKED_BYTES:,} bytes, the limit. Unpack it."
                 )
             raw.seek(0)
-            encoding = encoding or _encoding(raw.read(_EXAMINED_BYTES + 1))
+            encoding = encoding or _encoding(raw.read(_EXAMINED_BYTES))
             if not encoding:
                 raise DataError(f"{name} is in an encoding that is unclear, or in several. {fix}")
             raw.seek(0)
@@ -44,11 +44,17 @@ def opened(name: str, path: Path, encoding: str | None, gzipped: bool) -> Iterat
 
 
 def _encoding(start: bytes) -> str | None:
+    # Lines of plain English would outvote the few that depend on the encoding.
+    lines = b"".join(line for line in start.splitlines(keepends=True) if not line.isascii())
+    if _is_mostly_utf8(lines):  # then a stray byte is an error, not a sign of another encoding
+        return "utf-8"
     import chardet
 
     era = chardet.EncodingEra.MODERN_WEB
-    found = chardet.detect(start, max_bytes=_EXAMINED_BYTES, encoding_era=era)
-    if found["confidence"] < _MIN_CONFIDENCE:
-        return None
-    # ASCII may go on as UTF-8, and chardet names no encoding for text with terminal escapes.
-    return "utf-8" if found["encoding"] in ("ascii", None) else found["encoding"]
+    found = chardet.detect(lines, max_bytes=_EXAMINED_BYTES, encoding_era=era)
+    return found["encoding"] if found["confidence"] >= _MIN_CONFIDENCE else None
+
+
+def _is_mostly_utf8(data: bytes) -> bool:
+    text = data.decode(errors="replace")
+    return len(text) - len(text.encode("ascii", "ignore")) >= 2 * text.count("\ufffd")
