@@ -1,10 +1,12 @@
 """Whether one run is better than another on the same rows."""
 
+import math
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
+from strop.stats.sequential import Stopping, can_stop
 from strop.stats.statistic import LEVEL, Clusters, Difference, Interval, Statistic, take
 
 Verdict = Literal["better", "worse", "inconclusive"]
@@ -16,7 +18,7 @@ class PairedTest:
 
     `lost` has the positions of the rows that the provider failed, in either run. They count as
     failures, but say nothing of the programs. So a conclusion can be relied on only if
-    `without_lost` leads to it too.
+    `without_lost` leads to it too. With `stopping`, the interval allows for the looks along the way.
     """
 
     statistic: Statistic[Any]
@@ -25,6 +27,7 @@ class PairedTest:
     clusters: Clusters = None
     lost: Collection[int] = ()
     level: float = LEVEL
+    stopping: Stopping | None = None
 
     @property
     def rows(self) -> int:
@@ -44,7 +47,18 @@ class PairedTest:
 
     @cached_property
     def ci(self) -> Interval:
-        return self.difference.interval(self.level)
+        if not self.stopping:
+            return self.difference.interval(self.level)
+        level = self.stopping.level(self.level)
+        if not self.stopped_early:
+            return self.difference.interval(level)
+        if not can_stop(self.statistic, self.a, self.b):  # it was stopped against another run
+            return math.nan, math.nan
+        return self.stopping.difference(self.a, self.b, self.clusters, level)
+
+    @property
+    def stopped_early(self) -> bool:
+        return bool(self.stopping and self.stopping.stopped_at)
 
     @property
     def gain(self) -> Interval:
@@ -100,7 +114,7 @@ class PairedTest:
         a, b, clusters = (take(each, positions) for each in (self.a, self.b, self.clusters))
         lost = set(self.lost)
         kept = [n for n, position in enumerate(positions) if position in lost]
-        return PairedTest(self.statistic, a, b, clusters, kept, level or self.level)
+        return replace(self, a=a, b=b, clusters=clusters, lost=kept, level=level or self.level)
 
     @cached_property
     def _moved(self) -> list[tuple[int, float]]:
