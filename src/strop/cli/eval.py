@@ -39,7 +39,8 @@ def evaluate(
         list[str] | None, Option(metavar=BY_METRIC, help="Exit with 1 if a score is worse.")
     ] = None,
     against: Annotated[
-        str | None, Option(metavar="RUN", help="A baseline to compare with: its log, or its name.")
+        str | None,
+        Option(metavar="RUN", help="Stop once the comparison with this log or name is settled."),
     ] = None,
     gating: GateFlags,
     as_json: flags.JsonFlag = False,
@@ -49,11 +50,14 @@ def evaluate(
     from strop.runtime.checks import check_names
 
     limits = by_metric("--min-score", min_score)
-    gating.gate()  # so that a bad flag shows before anything is spent
+    gate = gating.gate()  # so that a bad flag shows before anything is spent
     if not against and (gating.fail_if or gating.margin or gating.by):
         raise strop.ConfigError("--fail-if, --margin and --by need a baseline. Pass --against.")
     given = running.options(
-        llm=solver.model(), epochs=epochs, resume=True if resume == "last" else resume
+        llm=solver.model(),
+        cluster=gating.cluster,
+        epochs=epochs,
+        resume=True if resume == "last" else resume,
     )
     given |= {"replay": False} if no_replay else {}
     file, _, task_name = source.rpartition(":") if ".py:" in source else (source, "", "")
@@ -78,6 +82,10 @@ def evaluate(
     if against and len(tasks) > 1:
         raise strop.ConfigError(f"--against is for one task. Choose it, as in {file}:TASK.")
     baseline = against and find_run(against, (tasks[0].options | given).get("dir"), whole=True)
+    if baseline:
+        margins = gate and gate.margins(list(baseline.totals.scores))
+        if not (min_score or gating.by):  # which ask more than that the comparison is settled
+            given |= {"against": baseline, "margin": margins}
 
     results: list[Any] = []
     change = None

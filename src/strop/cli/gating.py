@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from strop.display.checks import Suite
 
 BY_METRIC = "[NAME=]X"
+ClusterFlag = Annotated[
+    str | None, Option(metavar="COLUMN", help="Rows with equal values here are related.")
+]
 
 
 @dataclass(frozen=True)
@@ -29,9 +32,7 @@ class GateFlags:
         list[str] | None,
         Option(metavar=BY_METRIC, help="Exit with 1 unless a larger loss is ruled out."),
     ] = None
-    cluster: Annotated[
-        str | None, Option(metavar="COLUMN", help="Rows with equal values here are related.")
-    ] = None
+    cluster: ClusterFlag = None
     by: Annotated[
         str | None, Option(metavar="COLUMN", help="Also compare within each value of this column.")
     ] = None

@@ -10,6 +10,7 @@ from typer import Argument, Exit, Option
 
 import strop
 from strop.cli import exits, flags
+from strop.cli.gating import ClusterFlag
 
 OPTIMIZERS = {
     "gepa": "GEPA",
@@ -43,6 +44,7 @@ def optimize(
     scoring: flags.ScorerFlags,
     val: Annotated[Path | None, Option(help="Rows that choose between candidates.")] = None,
     test: Annotated[Path | None, Option(help="Rows that confirm the gain.")] = None,
+    cluster: ClusterFlag = None,
     reading: flags.DataFlags,
     running: flags.RunFlags,
     require_better: Annotated[
@@ -59,7 +61,7 @@ def optimize(
     chosen = _optimizer(optimizer, flags.keywords(option), reflector)
     if reflector and reflector not in chosen.models():
         raise strop.ConfigError(f"{type(chosen).__name__} has no use for --reflection-llm.")
-    options, metrics = running.options(llm=model), None
+    options, metrics = running.options(llm=model, cluster=cluster), None
     if chosen.needs.metric or llm or scoring.scorer or test:
         if not llm:
             raise strop.ConfigError("Scoring needs a model. Pass --llm provider/model.")

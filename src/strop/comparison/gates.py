@@ -13,6 +13,8 @@ from strop.runtime.encoding import to_text
 from strop.stats.margins import Margin, margins_by_metric
 from strop.stats.paired import PairedTest
 
+_OPEN = "The run stopped early, before it had settled what this gate asks. Resume it."
+
 
 @dataclass(frozen=True)
 class Gate:
@@ -33,7 +35,10 @@ class Gate:
     def checks(self, comparison: Findings) -> list[Check]:
         margins = self.margins(list(comparison.metrics))
         found = comparison.metrics.items()
-        return [check for name, each in found for check in _checks(each, margins.get(name))]
+        checks = [check for name, each in found for check in _checks(each, margins.get(name))]
+        # One failure settles the gate, and is why the run stopped with other questions open.
+        failed = any(check.outcome == "failure" for check in checks)
+        return [check for check in checks if not (failed and check.message == _OPEN)]
 
 
 def _checks(found: Findings, margin: float | None) -> Iterator[Check]:
@@ -44,6 +49,9 @@ def _checks(found: Findings, margin: float | None) -> Iterator[Check]:
 
     def passes(test: PairedTest) -> bool:
         return not falls(test) if margin is None else test.rules_out_loss(margin)
+
+    def is_open(test: PairedTest) -> bool:
+        return test.stopped_early and not (falls(test) or test.rules_out_loss(margin or 0.0))
 
     goal = (
         "is not worse"
@@ -57,7 +65,9 @@ def _checks(found: Findings, margin: float | None) -> Iterator[Check]:
     if reason := found.reason or unfinished or found.doubt(passes):
         yield Check(name, "error", f"The runs cannot be judged as they are. {reason}")
         return
-    if passes(test):
+    if is_open(test):
+        yield Check(name, "error", _OPEN)
+    elif passes(test):
         yield Check(name)
     else:
         difference = "the difference is {} ({} to {})".format(
@@ -71,6 +81,8 @@ def _checks(found: Findings, margin: float | None) -> Iterator[Check]:
         name = f"{subject} is not worse {where}"
         if within.hangs_on(within.lost, falls):
             yield Check(name, "error", f"The outcome {where} hangs on lost rows. Rerun them.")
+        elif is_open(within):
+            yield Check(name, "error", _OPEN)
         elif falls(within):
             yield Check(name, "failure", f"{subject} is worse {where}.")
         else:

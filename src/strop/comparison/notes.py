@@ -55,7 +55,10 @@ def _scorer_notes(sides: list[Side]) -> Iterator[Note]:
 
 def _data_notes(sides: list[Side]) -> Iterator[Note]:
     shared, runs = len(sides[0].rows), [side.evaluation for side in sides]
-    if any(run.n_rows != shared for run in runs):
+    sizes_differ = len({run.n_rows for run in runs}) > 1
+    decided = any(run.status == "decided" for run in runs)
+    expected = min(len(run.row_values) for run in runs) if decided else runs[0].n_rows
+    if sizes_differ or shared != expected:
         sizes = ", ".join(f"{side.evaluation.n_rows:,} in {side.label}" for side in sides)
         same = len({run.log.start.data.fingerprint for run in runs}) == 1
         # Rows that a run did not score are missing for another reason than other data.

@@ -1,6 +1,6 @@
 """Pairing runs on the rows that they share."""
 
-from collections import Counter
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -9,9 +9,9 @@ from strop.comparison.notes import Note, notes_on
 from strop.comparison.sides import ScoredRow, Side, total_latency
 from strop.display.text import one_line
 from strop.evaluation.result import Evaluation
-from strop.evaluation.rows import check_column, cluster_labels, has_failed, is_lost, pick
+from strop.evaluation.rows import RowNames, check_column, cluster_labels, has_failed, is_lost, pick
 from strop.log.totals import shared_statistic
-from strop.runtime.encoding import digest, to_text
+from strop.runtime.encoding import to_text
 from strop.runtime.errors import ConfigError, DataError
 from strop.runtime.usage import total
 from strop.stats.paired import PairedTest
@@ -40,13 +40,17 @@ class Pairing:
     def test(self, a: Side, b: Side, level: float) -> PairedTest:
         rows = enumerate(zip(a.rows, b.rows, strict=True))
         lost = [n for n, (old, new) in rows if old.lost or new.lost]
-        return PairedTest(a.statistic, a.values, b.values, self.clusters, lost, level)
+        # The rows are those that all the runs share, so the run that stopped first chose them.
+        looked = filter(None, (side.evaluation.stopping for side in self.sides))
+        stopping = min(looked, key=lambda each: each.stopped_at or math.inf, default=None)
+        return PairedTest(a.statistic, a.values, b.values, self.clusters, lost, level, stopping)
 
 
 def pair_rows(
     runs: Sequence[Evaluation], metric: str | None, cluster: str | None, by: str | None
 ) -> Pairing:
     """The runs on the `metric` that is named, or else on every metric that they all have."""
+    cluster = cluster or next(filter(None, (run.log.start.cluster for run in runs)), None)
     first = _pair(_on_one_metric(runs, metric), cluster, by)
     others, notes = [], list(first.notes)
     names = dict.fromkeys(name for run in runs for name in run.totals.scores if not metric)
@@ -64,17 +68,16 @@ def _pair(runs: Sequence[Evaluation], cluster: str | None, by: str | None) -> Pa
     check_column("cluster", cluster, columns)
     check_column("by", by, columns)
     statistic = shared_statistic([run.metric_scores for run in runs])
-    by_id = all(run.log.start.data.has_ids for run in runs)
+    starts = [run.log.start for run in runs]
 
     cells: dict[str, dict[str, Any]] = {column: {} for column in (cluster, by) if column}
     targets = sorted(set(columns).intersection(*(run.target_columns for run in runs)))
-    inputs = _common_inputs(runs)
-    found = [dict(_read(run, statistic, by_id, inputs, targets, cells)) for run in runs]
+    found = [dict(_read(run, statistic, RowNames(starts), targets, cells)) for run in runs]
     shared = list(found[0])
     for rows in found[1:]:
         shared = [identity for identity in shared if identity in rows]
     if not shared:
-        raise _nothing_shared(runs, labels, found, by_id)
+        raise _nothing_shared(runs, labels, found, RowNames(starts).by_id)
 
     sides = []
     for index, (run, label, rows) in enumerate(zip(runs, labels, found, strict=True)):
@@ -119,35 +122,18 @@ def _labels(runs: Sequence[Evaluation]) -> list[str]:
     return [f"{name} ({n})" for n, name in enumerate(names, 1)]
 
 
-def _common_inputs(runs: Sequence[Evaluation]) -> list[str] | None:
-    """The columns to know a row by, if the programs take different inputs and so key it apart."""
-    starts = [run.log.start for run in runs]
-    taken = {frozenset(start.inputs) & frozenset(start.data.columns) for start in starts}
-    common = frozenset().union(*taken).intersection(*(start.data.columns for start in starts))
-    # With less than all of one program's inputs, pairing would come down to position.
-    whole = any(own and own <= common for own in taken)
-    return sorted(common) if len(taken) > 1 and whole else None
-
-
 def _read(
     run: Evaluation,
     statistic: Statistic[Any],
-    by_id: bool,
-    inputs: list[str] | None,
+    names: RowNames,
     targets: list[str],
     cells: dict[str, dict[str, Any]],
 ) -> Iterator[tuple[str, ScoredRow]]:
     """Each scored row by its identity. It adds to `cells` what no earlier run had."""
     failures = bool(run.totals.causes)
-    met: Counter[str] = Counter()
     for value, samples in run.scored_rows(statistic):
         first = samples[0]
-        given, _, occurrence = first.key.partition("#")
-        if inputs:
-            given = digest([to_text(first.data.get(name)) for name in inputs])
-            met[given] += 1
-            occurrence = str(met[given])
-        identity = str(first.id) if by_id else f"{given}#{occurrence}"
+        identity, given = names.of(first)
         for column, known in cells.items():
             if column in first.data:
                 known.setdefault(identity, first.data[column])

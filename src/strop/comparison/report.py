@@ -95,7 +95,7 @@ def side_as_data(side: Side) -> dict[str, Any]:
 
 def advice(comparison: Findings) -> str | None:
     """What it would take to settle an inconclusive result."""
-    if (rows := comparison.rows_needed) is None:
+    if comparison.test.stopped_early or (rows := comparison.rows_needed) is None:
         return None
     if (size := comparison.resolution) is None:
         return f"about {rows:,} rows would settle it, if the difference is as large as it looks"
@@ -155,6 +155,9 @@ def _facts(comparison: Findings) -> Iterator[tuple[str, str]]:
     yield str(comparison.metric), means + direction
     difference, interval = difference_and_range(comparison.difference, comparison.ci)
     yield "difference", f"{difference} ({100 * comparison.level:.4g}% interval {interval})"
+    if stopping := comparison.test.stopping:
+        how = "stopped once it was settled" if stopping.stopped_at else "could have stopped early"
+        yield "stopping", f"the run {how}, which the interval allows for"
     moved = f"{comparison.n_fixed:,} fixed, {comparison.n_broken:,} broken"
     yield "rows", f"{shared_rows(comparison.pairing)}: {moved}"
     if text := advice(comparison):

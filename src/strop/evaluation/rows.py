@@ -1,12 +1,36 @@
 """The cells of rows: picking them out, showing them, and grouping rows by them."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
-from strop.log.records import Sample
-from strop.runtime.encoding import to_text
+from strop.log.records import Sample, Start
+from strop.runtime.encoding import digest, to_text
 from strop.runtime.errors import DataError, suggest
 from strop.signatures.field import answer_names
+
+
+class RowNames:
+    """Names one run's rows, in order, so that they pair with those of the runs in `starts`."""
+
+    def __init__(self, starts: Sequence[Start]) -> None:
+        self.by_id = all(start.data.has_ids for start in starts)
+        # Programs that take different inputs key a row apart, so it is known by the columns.
+        taken = {frozenset(start.inputs) & frozenset(start.data.columns) for start in starts}
+        common = frozenset().union(*taken).intersection(*(start.data.columns for start in starts))
+        # With less than all of one program's inputs, pairing would come down to position.
+        whole = any(own and own <= common for own in taken)
+        self._columns = sorted(common) if len(taken) > 1 and whole else None
+        self._met: Counter[str] = Counter()
+
+    def of(self, sample: Sample) -> tuple[str, str]:
+        """The row's name, and a digest of its inputs."""
+        given, _, occurrence = sample.key.partition("#")
+        if self._columns:
+            given = digest([to_text(sample.data.get(name)) for name in self._columns])
+            self._met[given] += 1
+            occurrence = str(self._met[given])
+        return str(sample.id) if self.by_id else f"{given}#{occurrence}", given
 
 
 def pick(values: dict[str, Any], names: Sequence[str]) -> Any:

@@ -13,13 +13,15 @@ from msgspec.structs import replace
 from strop.data.dataset import Dataset
 from strop.display.progress import showing
 from strop.engine.engine import Engine
+from strop.engine.estimate import Estimate, estimate
 from strop.engine.job import Job
 from strop.engine.options import RunOptions, check_options
 from strop.engine.plan import Metrics, Plan, describe_models, prepare
 from strop.engine.progress import RowCounter
 from strop.engine.replay import ChangedError, check_replayed
-from strop.evaluation.estimate import Estimate, estimate
-from strop.evaluation.result import Evaluation
+from strop.evaluation.result import Evaluation, find_run
+from strop.evaluation.rows import check_column
+from strop.evaluation.stopping import Stopper
 from strop.log.reader import Log
 from strop.log.records import Start, TracedSample
 from strop.log.resume import check_same_rows, check_same_run, log_to_resume
@@ -32,6 +34,7 @@ from strop.runtime.encoding import salvage
 from strop.runtime.errors import BudgetError, ConfigError, Failure, StropError
 from strop.runtime.usage import NO_USAGE
 from strop.signatures.restoring import restore
+from strop.stats.margins import Margin
 
 
 class EvaluateOptions(RunOptions, total=False):
@@ -43,6 +46,10 @@ class EvaluateOptions(RunOptions, total=False):
     """A log to continue, or true for the newest of this name if there is one."""
     replay: bool
     """Whether resuming first runs the program on the logged replies, to see that it is the same."""
+    against: str | os.PathLike[str] | Evaluation | None
+    """A baseline. Rows run in a random order, until the comparison with it is settled."""
+    margin: Margin
+    """With `against`, the loss that is accepted: one for all metrics, or for each by name."""
 
 
 class Run:
@@ -74,18 +81,23 @@ class Run:
         dataset = await self._load()
         await prepare([*plan.solvers, *plan.judges], self.meter)
         start = await plan.describe(self.name, dataset, options["epochs"])
-        resume = options["resume"]
+        check_column("cluster", options["cluster"], dataset.columns)
+        start, resume = replace(start, cluster=options["cluster"]), options["resume"]
         if isinstance(resume, Evaluation) and not (resume := resume.log_path):
             raise ConfigError("That evaluation has no log to resume. Use its .save(path) first.")
         path = log_to_resume(resume, log_dir(options["dir"]), self.name)
         if path is None:
-            return await self._record(start, self._jobs(dataset, start.epochs))
+            jobs = self._jobs(dataset, start.epochs)
+            return await self._record(
+                start, jobs, stopper=await call_user(self._stopper, start, jobs)
+            )
         with open_to_append(path) as file:
             log = Log.read(path)
             check_same_run(log, start)
             if options["replay"]:
                 await self._replay(dataset, log)
             jobs = self._jobs_to_resume(dataset, log, same_judges=start.judges == log.start.judges)
+            start = replace(start, cluster=start.cluster or log.start.cluster)
             if start.metrics:
                 start = replace(start, regrades=True)
             else:
@@ -126,6 +138,19 @@ class Run:
     async def _load(self) -> Dataset:
         dataset: Dataset = await call_user(self.plan.load, self.data, self.options["columns"])
         return dataset
+
+    def _stopper(self, start: Start, jobs: Iterator[Job]) -> Stopper | None:
+        baseline, margin = self.options["against"], self.options["margin"]
+        if baseline is None and margin is not None:
+            raise ConfigError("margin= is for a comparison. Pass a baseline with against=.")
+        if baseline is None or not start.metrics:
+            return None
+        if isinstance(baseline, str | os.PathLike):
+            baseline = find_run(baseline, self.options["dir"], whole=True)
+        if not isinstance(baseline, Evaluation):
+            found = type(baseline).__name__
+            raise ConfigError(f"against= takes an evaluation, its log or its name, not {found}.")
+        return Stopper(baseline, start, jobs, margin)
 
     def _jobs(self, dataset: Dataset, epochs: int, log: Log | None = None) -> Iterator[Job]:
         """A job for each row and epoch, with the sample that `log` has for it."""
@@ -191,7 +216,11 @@ class Run:
         return False
 
     async def _record(
-        self, start: Start, jobs: Iterator[Job], writer: LogWriter | None = None
+        self,
+        start: Start,
+        jobs: Iterator[Job],
+        writer: LogWriter | None = None,
+        stopper: Stopper | None = None,
     ) -> Evaluation:
         options = self.options
         engine = Engine(self.plan, options, self.meter)
@@ -202,19 +231,27 @@ class Run:
             writer.append(sample)
             counter.add(sample)
             self._keep_live(job, sample)
+            if stopper:
+                stopper.add(sample)
 
         stopped, raised = None, None
         try:
             async with engine:
                 with showing(counter.line, options["progress"], lambda: engine.finished):
-                    await engine.run(jobs, emit)
+                    for some in stopper.rounds() if stopper else [jobs]:
+                        await engine.run(some, emit)
         except BudgetError as error:
             stopped = str(error)
         except BaseException as error:
             stopped, raised = _reason(error), error
             raise
         finally:
-            writer.close(stopped, engine.abandoned, engine.client.retries)
+            writer.close(
+                stopped,
+                engine.abandoned,
+                engine.client.retries,
+                stopper.stopping if stopper else None,
+            )
             self.evaluation = Evaluation(writer.log)
             if isinstance(raised, StropError):
                 raised.evaluation = self.evaluation

@@ -15,6 +15,7 @@ from strop.runtime.errors import ConfigError, suggest
 from strop.runtime.usage import Usage, total
 from strop.signatures.field import TARGET
 from strop.stats.mean import Mean
+from strop.stats.sequential import Stopping, can_stop
 from strop.stats.statistic import LEVEL, Clusters, Interval, Statistic
 from strop.stats.units import units_of
 
@@ -65,10 +66,19 @@ class ScoredLog:
 
     @cached_property
     def status(self) -> RunStatus:
-        """`"complete"`, `"running"`, or `"partial"` if it stopped before every row was scored."""
+        """`"complete"`, `"running"`, or `"partial"` if it stopped before every row was scored.
+
+        It is `"decided"` if it stopped because its comparison with a baseline was settled.
+        """
         if self.log.is_being_written():
             return "running"
+        if self.stopping and self.stopping.stopped_at == self.totals.finished:
+            return "decided"
         return "complete" if self.totals.finished == self.n_samples else "partial"
+
+    @property
+    def stopping(self) -> Stopping | None:
+        return self.log.end.stopping if self.log.end else None
 
     @property
     def provisional(self) -> bool:
@@ -124,14 +134,17 @@ class ScoredLog:
 
     def interval(self, *, cluster: str | None = None, level: float = LEVEL) -> Interval:
         """Like `ci`. Rows with the same value in the `cluster` column count as one too."""
-        return self.statistic.interval(self.row_values, self.units(cluster), level)
+        statistic, values, units = self.statistic, self.row_values, self.units(cluster)
+        if values and self.stopping and self.stopping.stopped_at and can_stop(statistic, values):
+            return self.stopping.interval(values, units, level)
+        return statistic.interval(values, units, level)
 
     def units(self, cluster: str | None = None) -> Clusters:
         """For each row that has a score, a label that it shares with those it is related to."""
         check_column("cluster", cluster, self.log.start.data.columns)
         values = self.metric_scores.by_row(self.statistic) if self.metric else ()
         same = [self.totals.units[row] for row, value in enumerate(values) if value is not None]
-        if cluster is None:
+        if not (cluster := cluster or self.log.start.cluster):
             return units_of(same)
         cells = (samples[0].data.get(cluster) for _, samples in self.scored_rows())
         return units_of(same, cluster_labels(cells))

@@ -18,8 +18,11 @@ def score_check(run: ScoredLog, limit: float) -> Check:
     check_number("The limit", limit)
     statistic, mean = run.metric_scores.statistic, run.mean_score
     scale, name = statistic.scale, f"{run.metric} reaches {limit:g}"
-    if run.status != "complete":
-        return Check(name, "error", f"The run is {run.status}, so its score proves nothing.")
+    unsettled = run.status == "decided" and run.ci[0] <= limit <= run.ci[1]
+    if run.provisional or unsettled:
+        return Check(
+            name, "error", f"The run is {run.status}, so its score proves nothing. Resume it."
+        )
     if mean is None:
         return Check(name, "error", "No row has a score.")
     reached = scale.gain(limit, mean) >= 0

@@ -23,6 +23,7 @@ def _facts(run: ScoredLog) -> list[tuple[str, str]]:
     if run.status != "complete":
         done = f"{totals.finished:,} of {_count(run.n_samples, 'sample')} finished"
         why = f": {one_line(reason, 300)}" if (reason := run.stop_reason) else ""
+        why += ": the comparison with the baseline is settled" * (run.status == "decided")
         lines.append((run.status.upper(), done + why))
     lines += [(name, _score(run[name])) for name in totals.scores]
     causes = ", ".join(f"{count:,} {cause}" for cause, count in totals.causes.most_common())

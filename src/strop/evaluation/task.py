@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Unpack
 
+from strop.engine.estimate import Estimate
 from strop.engine.options import check_options, lists_options
 from strop.engine.plan import Metrics
-from strop.evaluation.estimate import Estimate
 from strop.evaluation.result import Evaluation
 from strop.evaluation.run import EvaluateOptions, Run
 from strop.programs.module import Module

@@ -10,11 +10,12 @@ from strop.runtime.errors import Failure
 from strop.runtime.score import Grade, grade_of
 from strop.runtime.system.formats import JsonFormat
 from strop.runtime.usage import JUDGE, NO_USAGE, SOLVER, USER, Spend, Usage
+from strop.stats.sequential import Stopping
 
 FORMAT, VERSION = "strop.log", 2
 LOG_FILE = JsonFormat(FORMAT, VERSION, "a log").kind
 
-RunStatus = Literal["complete", "partial", "running"]
+RunStatus = Literal["complete", "decided", "partial", "running"]
 
 
 class MetricInfo(msgspec.Struct, frozen=True):
@@ -67,6 +68,8 @@ class Start(msgspec.Struct, frozen=True, kw_only=True, tag="start"):
     """The models that the metrics say they call."""
     regrades: bool = False
     """Whether the marks on earlier lines are void, as they are being given again."""
+    cluster: str | None = None
+    """The column whose equal values mark related rows."""
 
     @property
     def model(self) -> str:
@@ -208,3 +211,5 @@ class End(msgspec.Struct, frozen=True, tag="end"):
     """What was spent on rows that were stopped before they had an answer."""
     resent: int = 0
     """How many requests were sent again after a fault."""
+    stopping: Stopping | None = None
+    """If the run was looked at against a baseline as it went."""

@@ -20,6 +20,7 @@ from strop.runtime.messages import Attachment, Prompt
 from strop.runtime.secrets import holds_key, redact_keys, remember_environment, without_credentials
 from strop.runtime.system.files import create_private
 from strop.runtime.usage import Usage
+from strop.stats.sequential import Stopping
 
 
 def now() -> str:
@@ -86,8 +87,14 @@ class LogWriter:
         if self.fault:
             raise self.fault
 
-    def close(self, stopped: str | None, abandoned: Usage, resent: int = 0) -> None:
-        end = End(now(), salvage(stopped), abandoned, resent)
+    def close(
+        self,
+        stopped: str | None,
+        abandoned: Usage,
+        resent: int = 0,
+        stopping: Stopping | None = None,
+    ) -> None:
+        end = End(now(), salvage(stopped), abandoned, resent, stopping)
         self._write(self._encode(end))
         self.log.note_end(end)
         if self._file:

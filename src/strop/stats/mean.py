@@ -181,6 +181,8 @@ class MeanDifference:
     reach: float
     """How far the score of an unseen row might move."""
     coarse: float
+    negligible: float = 0.0
+    """Among grades, a steady difference under this says nothing of the rows that might flip."""
 
     @classmethod
     def of(
@@ -206,6 +208,7 @@ class MeanDifference:
             span=span,
             reach=max(room, *(abs(x) for x, _, _ in differences.units)),
             coarse=min(1.0, max(scores, ties**2)),
+            negligible=_TIE * (max(*a, *b) - min(*a, *b)) * (scores > 0.9),
         )
 
     def interval(self, level: float = LEVEL, *, times: float = 1.0) -> Interval:
@@ -225,7 +228,7 @@ class MeanDifference:
             covariance = differences.leeway(tail) * (fewer.mean - x) * (more.mean + y)
             both = math.sqrt(x * x + y * y + 2 * min(max(covariance, 0.0), x * y))
             cautious = _blend(self.coarse, both, differences, side, tail) + continuity
-            if side * self.estimate >= 0:
+            if -side * self.estimate <= self.negligible:
                 return cautious
             return min(cautious, differences.clear_of_zero(tail, exact=times == 1))
 

@@ -18,7 +18,7 @@ class PairedTest:
 
     `lost` has the positions of the rows that the provider failed, in either run. They count as
     failures, but say nothing of the programs. So a conclusion can be relied on only if
-    `without_lost` leads to it too. With `stopping`, the interval allows for the looks along the way.
+    `without_lost` leads to it too. With `stopping`, the interval allows for the earlier looks.
     """
 
     statistic: Statistic[Any]

@@ -18,7 +18,9 @@ def units_to_add(tests: Sequence[tuple[PairedTest, float]], seen: int) -> int:
     shortfalls = []
     for test, margin in tests:
         finding = partial(_finding, margin=margin)
-        if not any(finding(test)) or test.hangs_on(test.lost, finding):
+        if not test.rows:
+            shortfalls.append(math.inf)
+        elif not any(finding(test)) or test.hangs_on(test.lost, finding):
             shortfalls.append(_shortfall(test, margin))
         elif test.shows_loss(margin):
             return 0

@@ -79,7 +79,7 @@ class _Export:
         scores = [_result(evaluation[name]) for name in totals.scores]
         return {
             "version": 2,
-            "status": "success" if evaluation.status == "complete" else "cancelled",
+            "status": "cancelled" if evaluation.provisional else "success",
             "eval": {
                 "eval_id": self.id,
                 "run_id": self.id,

@@ -1,0 +1,123 @@
+"""Running rows in a random order, until their comparison with a baseline is settled."""
+
+import random
+from collections.abc import Iterable, Iterator
+
+from strop.engine.job import Job
+from strop.evaluation.rows import RowNames, cluster_labels, is_lost
+from strop.evaluation.scored import ScoredLog
+from strop.log.records import Sample, Start
+from strop.log.totals import Totals, shared_statistic, unit_of
+from strop.runtime.errors import ConfigError, DataError
+from strop.stats.margins import Margin, margins_by_metric
+from strop.stats.paired import PairedTest
+from strop.stats.sequential import Stopping, can_stop
+from strop.stats.statistic import LEVEL, corrected_level, take
+from strop.stats.stopping import FIRST_UNITS, units_to_add
+from strop.stats.units import members, units_of
+
+
+class Stopper:
+    """Hands out a run's jobs in rounds. `stopping` says afterwards how it went.
+
+    It looks only between rounds, when every row that was begun has finished. So neither the verdict
+    nor where the run stops depends on which rows are quick.
+    """
+
+    def __init__(
+        self, baseline: ScoredLog, start: Start, jobs: Iterable[Job], margin: Margin
+    ) -> None:
+        if baseline.status != "complete":
+            raise ConfigError(
+                f"The baseline {baseline.name!r} is {baseline.status}. Resume it first."
+            )
+        self.baseline, self.start, self.totals = baseline, start, Totals.empty(start)
+        self.margins = margins_by_metric(margin, list(baseline.totals.scores))
+        self.stopping: Stopping | None = None
+        self._jobs: list[list[Job]] = [[] for _ in range(start.data.rows)]
+        for job in jobs:
+            self._jobs[job.example.index].append(job)
+        rows = [jobs[0].blank() for jobs in self._jobs]
+        self._partners = self._pair(rows)
+        """For each row that the baseline has too, its place there."""
+        self._lost = {name: set[int]() for name in baseline.totals.scores}
+        """For each metric, the rows that were lost in either run."""
+        self._note_lost_in_baseline()
+        inputs, paired = self.totals.inputs, take(rows, self._partners)
+        same = [unit_of(row.data, inputs) if inputs else row.row for row in paired]
+        related = cluster_labels(row.data.get(start.cluster or "") for row in paired)
+        places = list(self._partners)
+        self._units = [take(places, unit) for unit in members(units_of(same, related) or places)]
+        random.Random(0).shuffle(self._units)
+
+    def add(self, sample: Sample) -> None:
+        self.totals.add(sample.row * self.start.epochs + sample.epoch - 1, sample)
+        self._note_lost(sample, sample.row)
+
+    def rounds(self) -> Iterator[Iterator[Job]]:
+        """Each round's jobs, whose samples must be added before the next is asked for."""
+        stopping, seen = Stopping(len(self._units), max(map(len, self._units))), 0
+        more = FIRST_UNITS if self._may_stop() else stopping.units
+        while seen + more < stopping.units:
+            yield self._take(self._units[seen : seen + more])
+            seen += more
+            early = Stopping(stopping.units, stopping.largest, self.totals.finished)
+            tests = list(self._tests(seen, early))
+            if not (tests and all(can_stop(test.statistic, test.a, test.b) for test, _ in tests)):
+                break
+            if not (more := units_to_add(tests, seen)):
+                self.stopping = early
+                return
+        self.stopping = stopping if seen else None
+        unpaired = [row for row in range(len(self._jobs)) if row not in self._partners]
+        yield self._take([*self._units[seen:], unpaired])
+
+    def _pair(self, rows: Iterable[Sample]) -> dict[int, int]:
+        starts = [self.baseline.log.start, self.start]
+        old, new = RowNames(starts), RowNames(starts)
+        known = {old.of(each)[0]: each.row for each in self.baseline.samples() if each.epoch == 1}
+        found = {row.row: known[name] for row in rows if (name := new.of(row)[0]) in known}
+        if not found:
+            raise DataError(f"The baseline {self.baseline.name!r} has none of these rows.")
+        return found
+
+    def _may_stop(self) -> bool:
+        """A gain on rows among the demos, or on a statistic with no bounds, takes every row."""
+        shared = [name for name in self.totals.scores if name in self.baseline.totals.scores]
+        runs = [self.baseline[name] for name in shared]
+        shown = self.start.demo_rows or self.baseline.log.start.demo_rows
+        return bool(runs) and not shown and all(can_stop(r.statistic, r.row_values) for r in runs)
+
+    def _note_lost_in_baseline(self) -> None:
+        rows = {old: new for new, old in self._partners.items()}
+        for sample in self.baseline.samples() if self.baseline.totals.causes else ():
+            if sample.row in rows:
+                self._note_lost(sample, rows[sample.row])
+
+    def _note_lost(self, sample: Sample, row: int) -> None:
+        for name, lost in self._lost.items():
+            if is_lost([sample], name):
+                lost.add(row)
+
+    def _take(self, units: list[list[int]]) -> Iterator[Job]:
+        return (job for unit in units for row in unit for job in self._jobs[row])
+
+    def _tests(self, seen: int, stopping: Stopping) -> Iterator[tuple[PairedTest, float]]:
+        """For each metric, the test that `compare` would make now, and the margin."""
+        theirs, ours = self.baseline.totals.scores, self.totals.scores
+        names = [name for name in ours if name in theirs]
+        units = {row: n for n, unit in enumerate(self._units[:seen]) for row in unit}
+        for name in names:
+            statistic = shared_statistic([theirs[name], ours[name]])
+            old, new = (list(scores[name].by_row(statistic)) for scores in (theirs, ours))
+            rows = [row for row in units if None not in (old[self._partners[row]], new[row])]
+            test = PairedTest(
+                statistic,
+                [old[self._partners[row]] for row in rows],
+                take(new, rows),
+                [units[row] for row in rows],
+                [n for n, row in enumerate(rows) if row in self._lost[name]],
+                corrected_level(LEVEL, len(names)),
+                stopping,
+            )
+            yield test, self.margins.get(name, 0.0)
