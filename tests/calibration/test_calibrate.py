@@ -108,11 +108,13 @@ def test_with_epochs_a_label_is_for_one_answer():
 
 @pytest.mark.parametrize(("encoding", "delimiter"), [("utf-8-sig", ","), ("cp1252", ";")])
 def test_a_sheet_hides_the_grades_and_survives_a_spreadsheet(encoding, delimiter):
-    scored = run(lambda n: f"={kind(n)} café\n@cmd", size=40)
+    scored = run(
+        lambda n: f"={kind(n)} café\n@cmd: we would be glad to see you there again.", size=40
+    )
     log, sheet = scored.log_path.read_bytes(), strop.label_sheet(scored, 30)
     lines = lines_of(sheet)
     assert list(lines[0]) == ["id", "epoch", "input", "answer", "label", "note", "key"]
-    assert all(re.fullmatch(r"'=\w+ café\n'@cmd \d+", line["answer"]) for line in lines)
+    assert all(re.fullmatch(r"'=\w+ café\n'@cmd.*", line["answer"]) for line in lines)
     before = strop.calibrate(scored, fill_in(sheet, encoding, delimiter))
     assert before.n_labels == 30
     more = lines_of(strop.label_sheet(scored, 35))

@@ -25,6 +25,7 @@ SCORERS = {
     "field_match": "metric_field_match",
     "qa": "model_graded_qa",
     "fact": "model_graded_fact",
+    "faithfulness": "model_graded_faithfulness",
 }
 _PAIR = "NAME=VALUE"
 
@@ -104,7 +105,11 @@ class ScorerFlags:
         list[str] | None,
         Option(metavar=_PAIR, help="An argument of the scorer, as in location=any."),
     ] = None
-    judge: Annotated[str | None, Option(help="The model that grades, for qa and fact.")] = None
+    rubric: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=TEXT", help='A judge that needs no target, as in tone="Is polite".'),
+    ] = None
+    judge: Annotated[str | None, Option(help="The model that grades. Default: --llm.")] = None
     target: Annotated[str | None, Option(help="The column with the right answers.")] = None
 
     def metrics(self) -> "dict[str, strop.Metric]":
@@ -115,18 +120,23 @@ class ScorerFlags:
         given |= {"scorer_chat": strop.chat(self.judge)} if self.judge else {}
         if "pattern" in given:  # text, even if it looks like a number
             given["pattern"] = pairs(self.scorer_arg)["pattern"]
-        made, unused = {}, set(given)
-        for name in self.scorer or ["qa" if self.judge else "match"]:
+        makers: list[tuple[str | None, Callable[..., strop.Metric]]] = []
+        for name in self.scorer or ([] if self.rubric else ["qa" if self.judge else "match"]):
             if name not in SCORERS.values():
                 check_names([name], SCORERS, "scorer")
-            make = getattr(strop, SCORERS.get(name, name))
+            makers.append((None, getattr(strop, SCORERS.get(name, name))))
+        if len(rubrics := pairs(self.rubric)) < len(self.rubric or ()):
+            raise strop.ConfigError("Each --rubric needs a name of its own.")
+        makers += [(n, functools.partial(strop.model_graded_rubric, rubrics[n])) for n in rubrics]
+        made, unused = {}, set(given)
+        for label, make in makers:
             taken = {key: given[key] for key in inspect.signature(make).parameters if key in given}
             unused -= taken.keys()
             try:
                 metric = make(**taken)
             except TypeError as error:
                 raise strop.ConfigError(f"{error}. Give it with --scorer-arg {_PAIR}.") from None
-            made[metric.name] = metric
+            made[label or metric.name] = metric
         if unused:
             raise strop.ConfigError(f"No scorer here takes {', '.join(sorted(unused))}.")
         return made
