@@ -1,4 +1,4 @@
-"""A real model as a judge: strop's default, the same after `align`, and Inspect's, on the same rows.
+"""A real model as a judge: strop's default, before and after `align`, beside Inspect's.
 
     python benchmarks/real_judge.py judged-answers.jsonl [--rows 100] [--labels 60]
 

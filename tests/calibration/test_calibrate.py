@@ -108,9 +108,7 @@ def test_with_epochs_a_label_is_for_one_answer():
 
 @pytest.mark.parametrize(("encoding", "delimiter"), [("utf-8-sig", ","), ("cp1252", ";")])
 def test_a_sheet_hides_the_grades_and_survives_a_spreadsheet(encoding, delimiter):
-    scored = run(
-        lambda n: f"={kind(n)} café\n@cmd: we would be glad to see you there again.", size=40
-    )
+    scored = run(lambda n: f"={kind(n)} café\n@cmd: we would be glad to see you.", size=40)
     log, sheet = scored.log_path.read_bytes(), strop.label_sheet(scored, 30)
     lines = lines_of(sheet)
     assert list(lines[0]) == ["id", "epoch", "input", "answer", "label", "note", "key"]

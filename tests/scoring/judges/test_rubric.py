@@ -1,4 +1,8 @@
+import json
+from pathlib import Path
+
 import pytest
+from stand_in import serve
 
 import strop
 
@@ -91,6 +95,25 @@ def test_faithfulness_finds_the_context_in_a_conversation_or_a_column(answer, ro
     judge = claims(oslo=True)
     strop.model_graded_faithfulness(scorer_chat=judge)(answer, row)
     assert "<context>\nBag 7 is in Oslo.\n</context>" in judge.requests[0].text
+
+
+def test_an_answer_with_no_claims_earns_no_score():
+    metric = strop.model_graded_faithfulness(scorer_chat=claims())
+    assert not metric({"answer": "I do not know."}, {"context": "Bag 7 is in Oslo."}).applicable
+
+
+def test_the_command_takes_rubrics_by_name(command):
+    def answer(call):
+        if "<rubric>" not in call.text:
+            return {"a": "Thanks"}
+        return {"reasoning": "", "verdict": "pass" if "Is polite" in call.text else "fail"}
+
+    Path("data.csv").write_text("q\nwhy\nhow\n")
+    with serve(answer) as server:
+        model = "--llm", "compatible/m", "--base-url", server.url
+        rubrics = "--rubric", "tone=Is polite", "--rubric", "maths=Says that 1=1"
+        _, out, _ = command("eval", "data.csv", "--signature", "q -> a", *model, *rubrics, "--json")
+    assert {n: s["mean"] for n, s in json.loads(out)["scores"].items()} == {"tone": 1, "maths": 0}
 
 
 def test_faithfulness_without_any_context_is_an_error_and_not_a_score():
