@@ -25,7 +25,6 @@ from .interop.inspect.bridge import as_inspect_solver as as_inspect_solver
 from .interop.inspect.bridge import as_metric as as_metric
 from .interop.inspect.log import export_inspect as export_inspect
 from .interop.otel import send_to_opentelemetry as send_to_opentelemetry
-from .interop.pydantic_ai import from_pydantic_ai as from_pydantic_ai
 from .log.records import TracedSample as TracedSample
 from .models.defaults import configure as configure
 from .models.defaults import using as using
@@ -36,6 +35,7 @@ from .models.protocol import ModelProfile as ModelProfile
 from .models.protocol import Reply as Reply
 from .models.protocol import Request as Request
 from .models.providers.chat import chat as chat
+from .models.providers.pydantic_ai import from_pydantic_ai as from_pydantic_ai
 from .models.recorded import recorded as recorded
 from .models.scripted import scripted as scripted
 from .optimizers.better_together import BetterTogether as BetterTogether

@@ -72,8 +72,8 @@ def test_the_servers_hint_sets_the_wait(monkeypatch):
     def busy(call):
         return fault(429, headers={"Retry-After": "30"}) if call.number == 1 else echo(call)
 
-    with serve(busy) as server, strop.using(server.llm()):
-        assert ECHO(q="a").answer == "a"
+    with serve(busy) as server:
+        assert strop.evaluate(ECHO, rows(1), MATCH, llm=server.llm()).mean_score == 1
     assert 30 <= waits[0] <= 33
 
 

@@ -10,7 +10,7 @@ from strop.engine.options import lists_options
 from strop.engine.plan import Metrics
 from strop.models.defaults import ambient_model, as_model
 from strop.models.protocol import Model
-from strop.models.providers.chat import checked_settings
+from strop.models.providers.settings import checked_settings
 from strop.programs.frozen import tunable, unfrozen
 from strop.programs.module import Module
 from strop.programs.predictor import Predictor

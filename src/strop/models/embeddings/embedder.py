@@ -13,10 +13,12 @@ from strop.models.base import ConfiguredModel
 from strop.models.lazy import Once, in_thread
 from strop.models.prices import given_price
 from strop.models.protocol import ModelProfile
-from strop.models.providers.chat import access_to, check_setting_names, split_name
+from strop.models.providers.chat import access_to, split_name
+from strop.models.providers.cloud import CLOUDS
 from strop.models.providers.endpoints import Access
 from strop.models.providers.errors import Rejection, read_body
 from strop.models.providers.loaded import loaded_model, may_be_swapped
+from strop.models.providers.settings import check_setting_names
 from strop.models.retry import Sender
 from strop.models.wire import embeddings as wire
 from strop.models.wire.base import BLANK
@@ -57,6 +59,8 @@ def embedder(
     provider, _ = split_name(name)
     if provider == "anthropic":
         raise ConfigError("Anthropic has no embedding models. Use another provider, or local/.")
+    if provider in CLOUDS:
+        raise ConfigError(f"strop reaches only chat models on {provider}/. Use another provider.")
     if provider == "local" and settings:
         raise ConfigError(f"A local embedding model takes no settings, not {', '.join(settings)}.")
     check_setting_names(settings)

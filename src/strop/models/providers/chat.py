@@ -1,33 +1,28 @@
 """Choosing a model by name."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any, Literal
 
 from strop.models.prices import given_price
 from strop.models.protocol import Model
-from strop.models.providers.endpoints import PROVIDERS, Access, first_set, public
+from strop.models.providers.cloud import CLOUDS, CloudModel
+from strop.models.providers.endpoints import (
+    PROVIDERS,
+    Access,
+    first_set,
+    public,
+    remember_key,
+    remember_url,
+)
 from strop.models.providers.remote import RemoteModel
-from strop.runtime.checks import check_seconds, check_settings
-from strop.runtime.encoding import plain
+from strop.models.providers.settings import checked_settings
+from strop.runtime.checks import check_seconds
 from strop.runtime.errors import ConfigError, suggest
 
-_OWN_FIELDS = {"model", "messages", "input", "stream", "tools", "response_format", "n"}
-_ONE_API = ("anthropic", "gemini", "ollama", "local")
-_RENAMED = {
-    "max_completion_tokens": "max_tokens",
-    "max_output_tokens": "max_tokens",
-    "extra_headers": "headers",
-    "default_headers": "headers",
-    "api_base": "base_url",
-    "azure_endpoint": "base_url",
-    "key": "api_key",
-    "apikey": "api_key",
-    "token": "api_key",
-    "auth_token": "api_key",
-}
+_ONE_API = ("anthropic", "gemini", "ollama", "local", *CLOUDS)
 
 
 def chat(
@@ -61,9 +56,18 @@ def chat(
     if api and (api not in ("chat", "responses") or provider in _ONE_API):
         raise ConfigError(f"api={api!r} is not one of {provider}'s OpenAI-style APIs.")
     shared = name, checked_settings(settings), given_price(price), timeout, max_retries
-    access = access_to(provider, base_url, api_key, headers, proxy, ca_bundle, api_version)
     if deadline is not None:
         check_seconds("deadline", deadline)
+    if provider in CLOUDS:
+        if any((headers, proxy, ca_bundle, api_version, callable(api_key))):
+            raise ConfigError(
+                f"{provider}/ takes base_url= and a fixed api_key=. For more, make pydantic-ai's "
+                "model yourself and pass it to strop.from_pydantic_ai."
+            )
+        remember_key(str(api_key or ""))
+        remember_url(base_url or "")
+        return CloudModel(*shared, {"base_url": base_url, "api_key": api_key}, deadline)
+    access = access_to(provider, base_url, api_key, headers, proxy, ca_bundle, api_version)
     if access:
         return RemoteModel(*shared, access, api, deadline)
     if deadline:
@@ -75,7 +79,7 @@ def chat(
 
 def split_name(name: str) -> tuple[str, str]:
     """The provider and the model in `"provider/model"`."""
-    known = [*PROVIDERS, "local"]
+    known = [*PROVIDERS, *CLOUDS, "local"]
     provider, _, model = name.partition("/") if isinstance(name, str) else ("", "", "")
     if provider not in known or not model:
         hint = suggest(provider, known) if model else ""
@@ -109,25 +113,6 @@ def access_to(
     sent = tuple((name, value) for name, value in (headers or {}).items() if value is not None)
     bundle = os.fspath(ca_bundle) if ca_bundle else None
     return Access(provider, base_url, api_key, sent, proxy, bundle, api_version)
-
-
-def check_setting_names(names: Iterable[str]) -> None:
-    for name in names:
-        if name in _RENAMED:
-            raise ConfigError(f"strop calls {name} {_RENAMED[name]}, on every provider.")
-        if name in _OWN_FIELDS:
-            raise ConfigError(f"{name} is not a setting: strop fills it in for each request.")
-
-
-def checked_settings(settings: dict[str, Any]) -> dict[str, Any]:
-    """The settings as plain JSON, less those that are `None`."""
-    settings |= settings.pop("extra_body", None) or {}
-    check_setting_names(settings)
-    check_settings(settings)
-    cap = settings.get("max_tokens")
-    if cap is not None and not (type(cap) is int and cap > 0):
-        raise ConfigError(f"max_tokens is a whole number above 0, not {cap!r}.")
-    return {name: plain(value) for name, value in settings.items() if value is not None}
 
 
 @dataclass(frozen=True)

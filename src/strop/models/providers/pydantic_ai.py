@@ -9,9 +9,9 @@ import msgspec
 from strop.models.lazy import Once, in_thread
 from strop.models.prices import Price, given_price, list_price, priced
 from strop.models.protocol import Model, ModelProfile, OnText, Reply, Request
-from strop.models.providers.chat import checked_settings
 from strop.models.providers.endpoints import public, remember_key
 from strop.models.providers.errors import Rejection
+from strop.models.providers.settings import checked_settings
 from strop.models.wire import schemas
 from strop.models.wire.base import FILTERED, cut_off, listed, named_limit, no_answer
 from strop.runtime.encoding import digest
@@ -28,8 +28,8 @@ from strop.runtime.secrets import redact
 from strop.runtime.system.extras import needs_extra
 from strop.runtime.usage import Usage
 
-with needs_extra("pydantic-ai", "from_pydantic_ai"):
-    from pydantic_ai import direct, exceptions, models
+with needs_extra("pydantic-ai", "A model that is reached through pydantic-ai"):
+    from pydantic_ai import direct, exceptions, models, providers
     from pydantic_ai import messages as theirs
     from pydantic_ai.output import OutputObjectDefinition
     from pydantic_ai.tools import ToolDefinition
@@ -46,6 +46,12 @@ def from_pydantic_ai(
         return _Bridged(models.infer_model(model), given_price(price), checked_settings(settings))
     except (exceptions.UserError, ValueError) as error:
         raise ConfigError(redact(f"pydantic-ai cannot make the model {model}: {error}")) from None
+
+
+def on_cloud(cloud: str, name: str, reach: dict[str, Any], settings: dict[str, Any]) -> Model:
+    """The model `name`, from pydantic-ai's provider `cloud` made with the options in `reach`."""
+    provider = providers.infer_provider_class(cloud)(**reach)
+    return _Bridged(models.infer_model(f"{cloud}:{name}", lambda _: provider), None, settings)
 
 
 class _Bridged:
