@@ -10,7 +10,7 @@ from typing import Any, TextIO
 
 import typer
 
-from strop.cli import cache, calibrate, compare, doctor, eval, export, init, optimize, view
+from strop.cli import cache, calibrate, compare, doctor, eval, export, init, optimize, score, view
 from strop.cli.exits import Exit
 
 app = typer.Typer(
@@ -22,6 +22,7 @@ app = typer.Typer(
 )
 app.command()(init.init)
 app.command("eval")(eval.evaluate)
+app.command()(score.score)
 app.command()(optimize.optimize)
 app.command()(compare.compare)
 app.command()(calibrate.calibrate)
@@ -33,6 +34,7 @@ app.command()(doctor.doctor)
 # The library's errors give the fix as a keyword.
 _FLAGS = {
     "columns": '--column "HEADER=FIELD"',
+    "inputs": "--input COLUMN",
     "target": "--target COLUMN",
     "encoding": "--encoding NAME",
     "sheet": "--sheet NAME",

@@ -2,17 +2,15 @@
 
 import contextlib
 import sys
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 import strop
 from strop.cli import flags
-from strop.cli.gating import BY_METRIC, GateFlags, by_metric
-
-if TYPE_CHECKING:
-    from strop.display.checks import Suite
+from strop.cli.gating import RESUME, RunGateFlags
 
 
 @flags.with_flag_groups
@@ -26,38 +24,19 @@ def evaluate(
     reading: flags.DataFlags,
     running: flags.RunFlags,
     epochs: Annotated[int | None, Option(help="How many times to run each row.")] = None,
-    resume: Annotated[
-        str | None, Option(metavar="LOG", help="A log to continue, or 'last'.")
-    ] = None,
+    resume: Annotated[str | None, RESUME] = None,
     no_replay: Annotated[
         bool, Option("--no-replay", help="Resume without checking the program on logged rows.")
     ] = False,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Estimate calls and cost, and stop.")
     ] = False,
-    min_score: Annotated[
-        list[str] | None, Option(metavar=BY_METRIC, help="Exit with 1 if a score is worse.")
-    ] = None,
-    against: Annotated[
-        str | None,
-        Option(metavar="RUN", help="Stop once the comparison with this log or name is settled."),
-    ] = None,
-    gating: GateFlags,
+    gating: RunGateFlags,
     as_json: flags.JsonFlag = False,
 ) -> None:
     """Evaluate a program on data."""
-    from strop.evaluation.result import find_run
-    from strop.runtime.checks import check_names
-
-    limits = by_metric("--min-score", min_score)
-    gate = gating.gate()  # so that a bad flag shows before anything is spent
-    if not against and (gating.fail_if or gating.margin or gating.by):
-        raise strop.ConfigError("--fail-if, --margin and --by need a baseline. Pass --against.")
     given = running.options(
-        llm=solver.model(),
-        cluster=gating.cluster,
-        epochs=epochs,
-        resume=True if resume == "last" else resume,
+        llm=solver.model(), epochs=epochs, resume=True if resume == "last" else resume
     )
     given |= {"replay": False} if no_replay else {}
     file, _, task_name = source.rpartition(":") if ".py:" in source else (source, "", "")
@@ -79,36 +58,13 @@ def evaluate(
             'A data file needs --signature "inputs -> outputs" and --llm provider/model.'
         )
 
-    if against and len(tasks) > 1:
+    if gating.against and len(tasks) > 1:
         raise strop.ConfigError(f"--against is for one task. Choose it, as in {file}:TASK.")
-    baseline = against and find_run(against, (tasks[0].options | given).get("dir"), whole=True)
-    if baseline:
-        margins = gate and gate.margins(list(baseline.totals.scores))
-        if not (min_score or gating.by):  # which ask more than that the comparison is settled
-            given |= {"against": baseline, "margin": margins}
-
-    results: list[Any] = []
-    change = None
-    try:
-        for task in tasks:
-            with contextlib.redirect_stdout(sys.stderr):  # whatever users' code prints
-                options = _on_top_of(task, given)
-                results.append(task.estimate(**options) if dry_run else task.eval(**options))
-            if not as_json:
-                print(results[-1])
-        if baseline and not dry_run:
-            change = strop.compare(baseline, results[0], cluster=gating.cluster, by=gating.by)
-            if not as_json:
-                print(f"\n{change}")
-    finally:
-        if as_json and results:
-            more = {"comparison": change.to_dict()} if change else {}
-            summaries = [result.to_dict() | more for result in results]
-            flags.print_json(summaries if len(tasks) > 1 else summaries[0])
-    if not dry_run:
-        check_names(limits[1], [name for run in results for name in run.totals.scores], "metric")
-        suites = [_suite(run, *limits) for run in results]
-        gating.finish([*suites, gating.suite(change)] if change else suites)
+    runs = [
+        partial(task.estimate if dry_run else task.eval, **_on_top_of(task, given))
+        for task in tasks
+    ]
+    gating.run(runs, (tasks[0].options | given).get("dir"), as_json, dry_run)
 
 
 def _on_top_of(task: "strop.Task", given: dict[str, Any]) -> Any:
@@ -149,19 +105,3 @@ def _tasks_in(path: Path, wanted: str) -> "list[strop.Task]":
         which = f"task {wanted!r} (found: {', '.join(found)})" if found else "strop.Task"
         raise strop.ConfigError(f"{path} has no {which} at its top level.")
     return list(chosen)
-
-
-def _suite(run: "strop.Evaluation", first: float | None, named: dict[str, float]) -> "Suite":
-    """The run's checks, given the limit for its first metric and those for metrics by name."""
-    from strop.display.checks import Suite
-    from strop.evaluation.shortfall import completion_check, score_check, shortfall
-
-    limits = {} if first is None else {str(run.metric): first}
-    limits |= {name: limit for name, limit in named.items() if name in run.totals.scores}
-    checks = {name: score_check(run[name], limit) for name, limit in limits.items()}
-    reports = [shortfall(run[name]) for name in checks if checks[name].outcome == "failure"]
-    for report in reports:
-        print(report, file=sys.stderr)
-    return Suite(
-        run.name, [completion_check(run), *checks.values()], "\n".join(reports) or str(run)
-    )

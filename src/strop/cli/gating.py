@@ -1,21 +1,24 @@
 """The flags that make a command a gate, and how it ends."""
 
+import contextlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NoReturn
 
 import typer
 from typer import Option
 
 import strop
 from strop.cli.exits import Exit
+from strop.cli.flags import print_json
 
 if TYPE_CHECKING:
     from strop.comparison.gates import Gate
     from strop.display.checks import Suite
 
+RESUME = Option(metavar="LOG", help="A log to continue, or 'last'.")
 BY_METRIC = "[NAME=]X"
 ClusterFlag = Annotated[
     str | None, Option(metavar="COLUMN", help="Rows with equal values here are related.")
@@ -69,6 +72,73 @@ class GateFlags:
             print(text, file=sys.stderr)
         codes = {"passed": Exit.OK, "failure": Exit.REGRESSION, "error": Exit.INCOMPLETE}
         raise typer.Exit(max((codes[check.outcome] for check in checks), default=Exit.OK))
+
+
+@dataclass(frozen=True)
+class RunGateFlags(GateFlags):
+    """For a command that makes the runs which it gates."""
+
+    min_score: Annotated[
+        list[str] | None, Option(metavar=BY_METRIC, help="Exit with 1 if a score is worse.")
+    ] = None
+    against: Annotated[
+        str | None,
+        Option(metavar="RUN", help="Stop once the comparison with this log or name is settled."),
+    ] = None
+
+    def run(
+        self, runs: Sequence[Callable[..., Any]], dir: Any, as_json: bool, dry_run: bool = False
+    ) -> None:
+        """Make the runs, each with the options that these flags add. Print them, and gate them."""
+        from strop.evaluation.result import find_run
+        from strop.runtime.checks import check_names
+
+        limits, gate = by_metric("--min-score", self.min_score), self.gate()
+        if not self.against and (self.fail_if or self.margin or self.by):
+            raise strop.ConfigError("--fail-if, --margin and --by need a baseline. Pass --against.")
+        options: dict[str, Any] = {"cluster": self.cluster} if self.cluster else {}
+        if baseline := self.against and find_run(self.against, dir, whole=True):
+            margins = gate and gate.margins(list(baseline.totals.scores))
+            if not (self.min_score or self.by):  # which ask more than that a comparison is settled
+                options |= {"against": baseline, "margin": margins}
+
+        results: list[Any] = []
+        change = None
+        try:
+            for run in runs:
+                with contextlib.redirect_stdout(sys.stderr):  # whatever users' code prints
+                    results.append(run(**options))
+                if not as_json:
+                    print(results[-1])
+            if baseline and not dry_run:
+                change = strop.compare(baseline, results[0], cluster=self.cluster, by=self.by)
+                if not as_json:
+                    print(f"\n{change}")
+        finally:
+            if as_json and results:
+                more = {"comparison": change.to_dict()} if change else {}
+                summaries = [result.to_dict() | more for result in results]
+                print_json(summaries if len(runs) > 1 else summaries[0])
+        if not dry_run:
+            check_names(limits[1], [name for r in results for name in r.totals.scores], "metric")
+            suites = [_suite(result, *limits) for result in results]
+            self.finish([*suites, self.suite(change)] if change else suites)
+
+
+def _suite(run: "strop.Evaluation", first: float | None, named: dict[str, float]) -> "Suite":
+    """The run's checks, given the limit for its first metric and those for metrics by name."""
+    from strop.display.checks import Suite
+    from strop.evaluation.shortfall import completion_check, score_check, shortfall
+
+    limits = {} if first is None else {str(run.metric): first}
+    limits |= {name: limit for name, limit in named.items() if name in run.totals.scores}
+    checks = {name: score_check(run[name], limit) for name, limit in limits.items()}
+    reports = [shortfall(run[name]) for name in checks if checks[name].outcome == "failure"]
+    for report in reports:
+        print(report, file=sys.stderr)
+    return Suite(
+        run.name, [completion_check(run), *checks.values()], "\n".join(reports) or str(run)
+    )
 
 
 def by_metric(flag: str, given: list[str] | None) -> tuple[float | None, dict[str, float]]:

@@ -119,6 +119,11 @@ class StoredAnswers:
         root.notes = {"iterations": calls} if turns else {"untraced": True}
         if turns or sample.usage != Usage(1):
             sample.events = [root, *_events(turns)]
+        sample.tool_errors = tuple(
+            f"{turn.call.name}: {turn.content:.200}"
+            for turn in turns
+            if turn.call and turn.is_error
+        )
         return sample
 
 
