@@ -41,11 +41,12 @@ def evaluate(
     given |= {"replay": False} if no_replay else {}
     file, _, task_name = source.rpartition(":") if ".py:" in source else (source, "", "")
     if file.endswith(".py"):
-        if not scoring.scorer and any(vars(scoring).values()):
+        chosen = scoring.scorer or scoring.rubric
+        if not chosen and any(vars(scoring).values()):
             raise strop.ConfigError(
                 "For a Python file, --target, --judge and --scorer-arg need --scorer."
             )
-        metrics = scoring.scorer and scoring.metrics()
+        metrics = chosen and scoring.metrics()
         if signature or prompt.instructions or prompt.cot or any(vars(reading).values()):
             raise strop.ConfigError(f"{file} sets the program and its data. Change them there.")
         tasks = _tasks_in(Path(file), task_name)
