@@ -114,6 +114,11 @@ def test_scores_with_no_known_range_take_every_row():
     assert run(lambda n: 5 * good(n), against=run(bad)).status == "complete"
 
 
+def test_stopping_does_not_hide_that_few_rows_are_shared():
+    base = run(bad, rows=ROWS[:150])
+    assert strop.compare(base, run(good, against=base)).verdict == "incomparable"
+
+
 def test_an_outage_does_not_settle_it():
     def flaky(n):
         if n % 3 == 0:

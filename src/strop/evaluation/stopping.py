@@ -82,11 +82,13 @@ class Stopper:
         return found
 
     def _may_stop(self) -> bool:
-        """A gain on rows among the demos, or on a statistic with no bounds, takes every row."""
+        """Whether a sample of the rows can show what `compare` would say of them all."""
         shared = [name for name in self.totals.scores if name in self.baseline.totals.scores]
         runs = [self.baseline[name] for name in shared]
         shown = self.start.demo_rows or self.baseline.log.start.demo_rows
-        return bool(runs) and not shown and all(can_stop(r.statistic, r.row_values) for r in runs)
+        mostly_paired = 2 * len(self._partners) >= max(self.baseline.n_rows, len(self._jobs))
+        bounded = all(can_stop(r.statistic, r.row_values) for r in runs)
+        return bool(runs) and bounded and mostly_paired and not shown
 
     def _note_lost_in_baseline(self) -> None:
         rows = {old: new for new, old in self._partners.items()}
