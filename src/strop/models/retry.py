@@ -68,7 +68,9 @@ class Sender:
         self.limiters.add(limiter := limiter_for(profile))
         retries = Retries(profile, limiter, self.plain)
         try:
-            while isinstance(outcome := await self._try(name, attempt, retries, recorder), float):
+            while True:
+                if isinstance(outcome := await self._try(name, attempt, retries, recorder), tuple):
+                    break
                 await asyncio.sleep(outcome)
         except StropError as error:
             error.usage = retries.billed

@@ -65,6 +65,7 @@ async def test_claude_caches_an_agents_conversation_too():
         ({"price": (2, 10)}, 2.5),
         ({"price": (2, 10, 0.2, 3)}, 3),
         ({}, 2.5),
+        ({"cache_control": {"type": "ephemeral", "ttl": "1h"}}, 4),
     ],
 )
 def test_a_write_to_the_cache_has_its_own_price(options, per_million):
