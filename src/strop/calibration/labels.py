@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from strop.comparison.compare import Comparable, as_evaluation
 from strop.data.readers.rows import error_at, is_blank
 from strop.data.spreadsheet import as_csv
-from strop.data.table import read_data
+from strop.data.table import Table, read_data
 from strop.evaluation.result import Evaluation
 from strop.evaluation.rows import answer_of
 from strop.log.records import Sample, TracedSample
@@ -43,6 +43,15 @@ def answer_key(sample: Sample) -> str:
 
 def _slot(key: str) -> str:
     return key.partition("-")[0]
+
+
+def _lines(table: Table) -> Iterator[tuple[tuple[str, int, int], dict[str, Any]]]:
+    names = {n: n.lower() if n.lower() in _COLUMNS else n for n in table.columns}
+    found = set(names.values())
+    if len(table) and not ("label" in found and found & {"id", "key"}):
+        raise DataError(f"{table.name} needs columns id and label (found: {', '.join(names)}).")
+    for (row, line, _), cells in zip(table.source_rows(), table, strict=True):
+        yield (table.name, row, line), {names[name]: cells[name] for name in names}
 
 
 class Labels:
@@ -77,7 +86,13 @@ class Labels:
         """The labels by position, and the positions whose only label is for another answer."""
         labels: dict[int, Label] = {}
         stale = set()
-        for place, line in self._lines():
+        try:
+            table = read_data(self.source)
+        except DataError:
+            # Keys leave too little prose to tell a spreadsheet's code page by. Labels are ASCII,
+            # so a wrong guess can spoil only a note, and what is read here is not written back.
+            table = read_data(self.source, encoding="cp1252")
+        for place, line in _lines(table):
             if is_blank(line["label"]):
                 continue
             try:
@@ -114,7 +129,7 @@ class Labels:
             raise ConfigError(f"Labels are written to a .csv file, and {path.name} is not one.")
         _KIND.check(path)
         with open_to_append(path.with_name(f".{path.name}.lock")):
-            lines = [line for _, line in self._lines()] if path.exists() else []
+            lines = [line for _, line in _lines(read_data(path))] if path.exists() else []
             present = {line.get("key") for line in lines}
             absent = [position for position in changes if self.keys[position] not in present]
             lines += [self._line(s) for _, s in self.run.log.read_samples(TracedSample, absent)]
@@ -137,15 +152,6 @@ class Labels:
         texts = (text[:_LONGEST_CELL] for text in (readable(self.evidence(sample)), answer))
         cells = sample.id, sample.epoch, *texts, None, None, answer_key(sample)
         return dict(zip(_COLUMNS, cells, strict=True))
-
-    def _lines(self) -> Iterator[tuple[tuple[str, int, int], dict[str, Any]]]:
-        table = read_data(self.source)
-        names = {n: n.lower() if n.lower() in _COLUMNS else n for n in table.columns}
-        found = set(names.values())
-        if len(table) and not ("label" in found and found & {"id", "key"}):
-            raise DataError(f"{table.name} needs columns id and label (found: {', '.join(names)}).")
-        for (row, line, _), cells in zip(table.source_rows(), table, strict=True):
-            yield (table.name, row, line), {names[name]: cells[name] for name in names}
 
     def _position(self, line: dict[str, Any]) -> int | None:
         """Where a line's row is in this run. One with a key may well be from other data."""
