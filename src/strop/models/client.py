@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from strop.models.cache import Cache
 from strop.models.defaults import NO_MODEL, ambient_model
 from strop.models.fallback import Fallback
+from strop.models.prices import BATCH_SHARE
 from strop.models.protocol import (
     Model,
     ModelProfile,
@@ -71,6 +72,9 @@ async def call_model(
             raise
         event.outputs, event.usage = reply.message, reply.usage
         event.duration_ms = reply.latency_ms or 0.0
+        if reply.batched:
+            event.note(batched=True)
+            call.recorder.timed = False
         if reply.finish == "truncated":
             raise TruncatedError(reply.detail or "The reply was cut off at the token limit.")
         if reply.finish == "refused":
@@ -98,6 +102,10 @@ class Client(Sender):
         """What threads spent after the rows that started them were over."""
         self._in_flight: dict[bytes, list[asyncio.Future[None]]] = {}
         self._prefix_gates: dict[tuple[str, str], Semaphore | None] = {}
+
+    def awaited(self) -> str:
+        """What its requests are waiting for, if it is more than the next reply."""
+        return ""
 
     async def fetch(
         self, model: Model, request: Request, recorder: Recorder, watcher: Watcher | None = None
@@ -187,14 +195,14 @@ async def _attempt(model: Model, request: Request, watcher: Watcher | None) -> R
 
 
 def _accounted(model: Model, reply: Reply, afresh: bool = False) -> Reply:
-    usage = _priced(model, reply.usage, afresh)
+    usage = _priced(model, reply.usage, afresh, BATCH_SHARE if reply.batched else 1)
     return reply if usage is reply.usage else replace(reply, usage=usage)
 
 
-def _priced(model: Model, usage: Usage, afresh: bool = False) -> Usage:
+def _priced(model: Model, usage: Usage, afresh: bool = False, share: float = 1) -> Usage:
     """The usage as a budget must see it: a call, with its cost if that can be known."""
     usage = usage if usage.calls else replace(usage, calls=1)
     cost = model.cost(usage) if afresh or usage.cost is None else None
-    if cost is None or (usage.cost is not None and math.isclose(cost, usage.cost)):
+    if cost is None or (usage.cost is not None and math.isclose(share * cost, usage.cost)):
         return usage  # also where a sum over attempts was only rounded otherwise
-    return replace(usage, cost=cost)
+    return replace(usage, cost=share * cost)

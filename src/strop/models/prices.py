@@ -10,6 +10,9 @@ from strop.models.protocol import Reply
 from strop.runtime.errors import ConfigError
 from strop.runtime.usage import Usage
 
+BATCH_SHARE = 0.5
+"""What the batch APIs charge, as a share of the usual price."""
+
 
 @dataclass(frozen=True, slots=True)
 class Rates:

@@ -55,6 +55,8 @@ class Reply(msgspec.Struct, frozen=True, omit_defaults=True):
     detail: str = ""
     latency_ms: float | None = None
     model: str = ""
+    batched: bool = False
+    """It came from a batch API, so it has that price, and no latency."""
 
 
 class ModelProfile(msgspec.Struct, frozen=True, kw_only=True):

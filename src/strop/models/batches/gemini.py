@@ -1,0 +1,77 @@
+"""The Gemini API's batch mode. It is given a file, since only then can results be streamed."""
+
+from urllib.parse import quote
+
+from yarl import URL
+
+from strop.models.batches.api import CANCELLED, EXPIRED, BatchApi, Status
+from strop.models.providers.errors import Rejection
+from strop.models.providers.transport import NETWORK_ERRORS
+from strop.models.wire.gemini import resource
+from strop.models.wire.schemas import Json
+from strop.runtime.encoding import to_json
+
+_HTTP_OF_GRPC = {1: 499, 3: 400, 4: 504, 5: 404, 7: 403, 8: 429, 9: 400, 11: 400, 14: 503, 16: 401}
+_ENDS = ("SUCCEEDED", "FAILED", "CANCELLED", "EXPIRED")
+
+
+class Batches(BatchApi):
+    def line(self, key: str, body: bytes) -> bytes:
+        return b'{"key":"%b","request":%b}\n' % (key.encode(), body)
+
+    async def create(self, lines: list[bytes], label: str) -> str:
+        source = {"fileName": await self._upload(b"".join(lines))}
+        batch = {"batch": {"displayName": label, "inputConfig": source}}
+        made = await self.ask(f"{resource(self.wire.model)}:batchGenerateContent", batch)
+        return str(made["name"])
+
+    async def _upload(self, data: bytes) -> str:
+        route = self.route("files")
+        root, version, _ = route.url.path.rsplit("/", 2)
+        route.url = route.url.with_path(f"{root}/upload/{version}/files", keep_query=True)
+        headers = route.options["headers"]
+        start = {"protocol": "resumable", "command": "start"}
+        start |= {"header-content-length": str(len(data)), "header-content-type": "jsonl"}
+        route.options["headers"] = {**headers, **_upload_headers(start)}
+        try:
+            async with await route.send(to_json({"file": {"mimeType": "jsonl"}})) as started:
+                # Only the query is taken, so that the key stays at the configured address.
+                route.url = route.url.update_query(URL(started.headers["x-goog-upload-url"]).query)
+        except NETWORK_ERRORS as error:
+            raise route.failure(error) from None
+        finish = {"command": "upload, finalize", "offset": "0"}
+        route.options["headers"] = {**headers, **_upload_headers(finish)}
+        return str((await self.ask(route, data))["file"]["name"])
+
+    async def find(self, label: str, count: int, token: str = "") -> str | None:
+        page = await self.ask(f"batches?pageSize=100{token and '&pageToken='}{quote(token)}")
+        for batch in page.get("operations", ()):
+            if batch["metadata"].get("displayName") == label:
+                return str(batch["name"])
+        token = page.get("nextPageToken", "")
+        return await self.find(label, count, token) if token else None
+
+    async def status(self, id: str) -> Status:
+        operation = await self.ask(id)
+        batch, error = operation["metadata"], operation.get("error")
+        counts, file = batch.get("batchStats", {}), batch.get("output", {}).get("responsesFile")
+        state = batch["state"].rpartition("_")[2]
+        failure = CANCELLED if state == "CANCELLED" else EXPIRED
+        return Status(
+            state in _ENDS,
+            sum(int(counts.get(f"{kind}RequestCount", 0)) for kind in ("successful", "failed")),
+            [f"{file}:download?alt=media"] if file else [],
+            _rejection(error) if error and state == "FAILED" else failure,
+        )
+
+    def result(self, line: Json) -> tuple[str, Json | Rejection]:
+        return line["key"], _rejection(line["error"]) if line.get("error") else line["response"]
+
+
+def _upload_headers(fields: dict[str, str]) -> dict[str, str]:
+    return {f"x-goog-upload-{name}": value for name, value in fields.items()}
+
+
+def _rejection(error: Json) -> Rejection:
+    code = error.get("code", 0)
+    return Rejection(200, error | {"code": _HTTP_OF_GRPC.get(code, code)})
