@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from msgspec.structs import replace
 
@@ -22,11 +22,12 @@ from strop.runtime.calls.scope import LOOP_THREAD, Scope, current
 from strop.runtime.calls.trace import usage_of
 from strop.runtime.concurrency.collector import collecting_less_often
 from strop.runtime.concurrency.semaphore import Semaphore
-from strop.runtime.errors import BudgetError
+from strop.runtime.errors import BudgetError, ConfigError
 from strop.runtime.usage import NO_USAGE, total
 
 if TYPE_CHECKING:
     from strop.engine.ray import Cluster
+    from strop.models.batches.client import BatchClient
 
 Emit = Callable[[Job, TracedSample], None]
 
@@ -53,8 +54,10 @@ class Engine:
         if outer.client:  # a run within a row spends from the outer run's budget
             meter = meter or outer.client.meter
         cache = Cache() if options["cache"] else None
-        self.client = Client(plan.llm, cache, meter, Semaphore(fixed) if fixed else None)
+        shared = plan.llm, cache, meter, Semaphore(fixed) if fixed else None
         self._rows = Semaphore(fixed or _ROWS_WITHOUT_MODEL)
+        self._batches = self._batch_client(plan, *shared) if options.get("batch") else None
+        self.client: Client = self._batches or Client(*shared)
         self._cluster: Cluster | None = None
         self._runs_user_code = any(metric.runs_user_code for metric in self.metrics.values())
         self._unseen = Unseen(plan.program, meter, on_ray=self.limits.backend == "ray")
@@ -62,8 +65,23 @@ class Engine:
             llm=ambient_model(),
             client=self.client,
             listeners=outer.listeners,
-            waiter=(outer.waiter or LOOP_THREAD) if fixed == 1 else None,
+            waiter=(outer.waiter or LOOP_THREAD) if fixed == 1 and not self._batches else None,
         )
+
+    def _batch_client(self, plan: Plan, *shared: Any) -> "BatchClient":
+        from strop.models.batches.client import BatchClient, check_batched
+
+        if self.limits.backend == "ray":
+            raise ConfigError("batch=True does not go with Ray: the provider does the work.")
+        for model in (*plan.solvers, *plan.judges):
+            check_batched(model)
+        # Users' sync code keeps a thread while it waits for a model. A metric seldom calls one.
+        in_metric = any(metric.runs_user_code for metric in plan.metrics.values())
+        self._most_rows = (
+            2000 if plan.program.__runs_user_code__ else 10_000 if in_metric else 50_000
+        )
+        calls = max(1, len(plan.program.predictors())) + len(plan.judges)
+        return BatchClient(*shared, rows=self._rows, calls_per_row=calls)
 
     async def __aenter__(self) -> Self:
         if self.limits.backend == "ray":
@@ -71,9 +89,13 @@ class Engine:
 
             self._cluster = await Cluster.start(self.metrics, self.scope, self.limits)
             self.rows_at_once()
+        if self._batches:
+            self._batches.start()
         return self
 
-    async def __aexit__(self, *exception: object) -> None:
+    async def __aexit__(self, kind: object, error: object, traceback: object) -> None:
+        if self._batches:
+            self._batches.close(finished=isinstance(error, BudgetError | None))
         self.client.ended = True
         self.abandoned += total(self.client.untraced)
         self._unseen.finish()
@@ -100,6 +122,8 @@ class Engine:
 
     def rows_at_once(self) -> int:
         """How many rows to run at once: enough to keep the models busy, if they can all finish."""
+        if self._batches:  # most of them are only waiting, and the budget is kept at submission
+            return self._most_rows
         if not (rows := self.limits.max_active):
             slots = sum([limiter.limit for limiter in self.client.limiters])
             # Some rows are busy elsewhere. With none to spare, no request has to queue.

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from strop.data.dataset import Dataset
 from strop.display.report import Report, Reported
 from strop.engine.plan import Plan
+from strop.models.prices import BATCH_SHARE
 from strop.models.protocol import Model
 from strop.programs.predictor import Predictor
 from strop.runtime.encoding import to_text
@@ -44,13 +45,18 @@ class Estimate(Reported):
         return Report(f"{self.name}: an estimate for {self.samples:,} samples", facts)
 
 
-def estimate(plan: Plan, name: str, dataset: Dataset, epochs: int) -> Estimate:
+def estimate(plan: Plan, name: str, dataset: Dataset, epochs: int, batch: bool = False) -> Estimate:
     samples = len(dataset) * epochs
     characters = sum(len(to_text(example.inputs)) for example in dataset)
     row = characters // len(dataset) // _CHARACTERS_PER_TOKEN
 
     def calls(model: Model | None, read: int, written: int) -> Usage:
         cost = model.cost(Usage(1, read, written)) if model else None
+        if batch and model and cost:
+            from strop.models.batches.client import check_batched
+
+            check_batched(model)
+            cost *= BATCH_SHARE
         usage = Usage(samples, read * samples, written * samples)
         return replace(usage, cost=None if cost is None else cost * samples)
 

@@ -40,6 +40,7 @@ class RunOptions(TypedDict, total=False):
 
 
 _DEFAULTS = {
+    "batch": False,
     "cache": True,
     "log": True,
     "epochs": 1,
@@ -50,6 +51,11 @@ _DEFAULTS = {
 def check_options(options: Given, kind: type[Given], owner: str | None = None) -> Given:
     """Check the options against the TypedDict `kind`, and give them with the defaults filled in."""
     known = list(kind.__annotations__)
+    if "batch" in options and "batch" not in known:
+        raise ConfigError(
+            "batch= is for evaluate, run_dataset, score and Task. A search takes dozens of steps "
+            "in turn, and each might wait a day."
+        )
     check_names(options, known, owner=owner)
     if "epochs" in options:
         check_count("epochs", options["epochs"])

@@ -28,7 +28,9 @@ class RowCounter:
         seconds = time.monotonic() - self.began
         parts = [f"{self.name:.24} {bar(self.done / self.total)} {self.done:,}/{self.total:,}"]
         parts.append(_clock(seconds))
-        if 0 < self.done < self.total:
+        if awaited := self.client.awaited():
+            parts.append(awaited)
+        elif 0 < self.done < self.total:
             parts[-1] += f", {_clock(seconds / self.done * (self.total - self.done))} left"
         counts = {"failed": self.failed, "replayed": self.replayed}
         parts += [f"{count:,} {what}" for what, count in counts.items() if count]

@@ -46,6 +46,8 @@ class EvaluateOptions(RunOptions, total=False):
     """A log to continue, or true for the newest of this name if there is one."""
     replay: bool
     """Whether resuming first runs the program on the logged replies, to see that it is the same."""
+    batch: bool
+    """Whether to use the providers' batch APIs: half the price, and up to a day for each round."""
     against: str | os.PathLike[str] | Evaluation | None
     """A baseline. Rows run in a random order, until the comparison with it is settled."""
     margin: Margin
@@ -133,7 +135,9 @@ class Run:
     async def estimate(self) -> Estimate:
         """Make every check that a run would, and say what it is likely to use."""
         dataset = await self._load()
-        return estimate(self.plan, self.name, dataset, self.options["epochs"])
+        return estimate(
+            self.plan, self.name, dataset, self.options["epochs"], self.options["batch"]
+        )
 
     async def _load(self) -> Dataset:
         dataset: Dataset = await call_user(self.plan.load, self.data, self.options["columns"])
@@ -150,7 +154,8 @@ class Run:
         if not isinstance(baseline, Evaluation):
             found = type(baseline).__name__
             raise ConfigError(f"against= takes an evaluation, its log or its name, not {found}.")
-        return Stopper(baseline, start, jobs, margin)
+        stopper = Stopper(baseline, start, jobs, margin)
+        return stopper
 
     def _jobs(self, dataset: Dataset, epochs: int, log: Log | None = None) -> Iterator[Job]:
         """A job for each row and epoch, with the sample that `log` has for it."""

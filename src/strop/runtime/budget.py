@@ -47,6 +47,7 @@ class Meter:
         self.by_model: defaultdict[str, Usage] = defaultdict(Usage)
         self._began = time.monotonic()
         self._in_flight: Counter[str] = Counter()
+        self._held = dict.fromkeys(_MEASURES, 0.0)
         self._unanswered: Counter[str] = Counter()
         self._largest_row: dict[str, float] | None = None
         self._waiting: list[asyncio.Future[None]] = []
@@ -87,10 +88,24 @@ class Meter:
             await asyncio.wait([settled], timeout=_STALL if current().blocking else None)
             stalled = not settled.done()
 
-    def settle(self, model: str, usage: Usage) -> None:
-        """Replace a reservation by what the request used."""
+    def check_room(self, usage: Usage) -> None:
+        """Raise `BudgetError` unless this much fits beside all that is spent and held."""
         with self._lock:
-            self._in_flight[model] -= 1
+            self._has_room(False, usage)
+
+    def hold(self, usage: Usage, times: int = 1) -> None:
+        """Reserve this much for a request that waits in a batch."""
+        with self._lock:
+            for name, measure in _MEASURES.items():
+                self._held[name] += times * (getattr(usage, measure) or 0)
+
+    def settle(self, model: str, usage: Usage, held: Usage | None = None) -> None:
+        """Replace a reservation, or what was `held`, by what the request used."""
+        with self._lock:
+            if held:
+                self.hold(held, -1)
+            else:
+                self._in_flight[model] -= 1
             self.by_model[model] += usage
             waiting, self._waiting = self._waiting, []
         for settled in waiting:
@@ -120,7 +135,7 @@ class Meter:
                     wanted = int(min(wanted, left / size))
         return wanted
 
-    def _has_room(self, stalled: bool) -> bool:
+    def _has_room(self, stalled: bool, more: Usage | None = None) -> bool:
         """Once `stalled`, the requests in flight count as spent, as far as their size is known."""
         if (seconds := self.seconds_left) is not None and seconds <= 0:
             raise self.exhausted("max_seconds")
@@ -128,7 +143,7 @@ class Meter:
         for name, measure in _MEASURES.items():
             if (cap := getattr(self.budget, name)) is None:
                 continue
-            spent = reserved = 0.0
+            spent, reserved = 0.0, self._held[name]
             for other in self.by_model.keys() | self._in_flight.keys():
                 used, flying = self.by_model[other], self._in_flight[other]
                 amount = getattr(used, measure) if used.calls else 0
@@ -141,7 +156,8 @@ class Meter:
                 spent += amount + self._unanswered[other] * (size or 0)
                 if flying:
                     reserved += math.inf if size is None else flying * size
-            if spent >= cap or (stalled and cap <= spent + reserved < math.inf):
+            too_much = more and spent + self._held[name] + (getattr(more, measure) or 0) > cap
+            if spent >= cap or too_much or (stalled and cap <= spent + reserved < math.inf):
                 raise self.exhausted(name)
             room = room and spent + reserved < cap
         return room or stalled

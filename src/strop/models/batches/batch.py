@@ -148,7 +148,8 @@ class Batch:
     def _index(self) -> set[str]:
         """Note where each result is, and give the keys of the requests that were answered."""
         assert self.results
-        answered, offset = set(), self.results.seek(0)
+        answered: set[str] = set()
+        offset = self.results.seek(0)
         for line in self.results:
             try:
                 if line.strip():

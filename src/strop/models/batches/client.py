@@ -8,19 +8,17 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from copy import copy
 from dataclasses import dataclass
-from typing import TypeGuard
+from typing import Any, TypeGuard
 
 from msgspec.structs import replace
 
 from strop.models.batches.batch import Batch, BatchQueue
 from strop.models.batches.estimates import Estimator, at_batch_price
-from strop.models.cache import Cache
 from strop.models.client import Client, Watcher
 from strop.models.protocol import Model, ModelProfile, Reply, Request
 from strop.models.providers.errors import Rejection, read_body
 from strop.models.providers.remote import RemoteModel
 from strop.models.wire.encoded import EncodedPrompt
-from strop.runtime.budget import Meter
 from strop.runtime.calls.trace import Recorder
 from strop.runtime.concurrency.bridge import wake
 from strop.runtime.concurrency.semaphore import Semaphore
@@ -36,7 +34,8 @@ _PROVIDERS = ("openai", "anthropic", "gemini")
 
 
 def has_batches(model: Model) -> TypeGuard[RemoteModel]:
-    return isinstance(model, RemoteModel) and model.access.provider in _PROVIDERS
+    hosted = isinstance(model, RemoteModel) and model.access.provider in _PROVIDERS
+    return hosted and model.cost(Usage(1, 1, 1)) != 0
 
 
 def check_batched(model: Model) -> None:
@@ -77,16 +76,8 @@ class _Call:
 class BatchClient(Client):
     """A row gives up its place in `rows` while it waits, so a round is whole when none is taken."""
 
-    def __init__(
-        self,
-        llm: Model | None,
-        cache: Cache | None,
-        meter: Meter | None,
-        semaphore: Semaphore | None,
-        rows: Semaphore,
-        calls_per_row: int,
-    ) -> None:
-        super().__init__(llm, cache, meter, semaphore)
+    def __init__(self, *shared: Any, rows: Semaphore, calls_per_row: int) -> None:
+        super().__init__(*shared)
         self._rows, self._calls_per_row = rows, calls_per_row
         self._queues: dict[str | None, BatchQueue] = {}
         self._estimators: dict[tuple[BatchQueue, bytes], Estimator] = {}
@@ -242,9 +233,7 @@ class BatchClient(Client):
         """Put each waiting request in a batch, as far as the budget and the provider allow."""
         calls, self._pending = [call for call in self._pending if not call.done.done()], []
         # What is paid for comes first, and then the rows that are nearest their end.
-        calls.sort(
-            key=lambda call: (not call.queue.holding(call.key), self._ahead(call), -call.made)
-        )
+        calls.sort(key=lambda c: (not c.queue.holding(c.key), self._ahead(c), -c.made))
         refusal = None
         for call in calls:
             queue, expected = call.queue, call.estimator.expect(call.size, self._ahead(call))
@@ -260,7 +249,8 @@ class BatchClient(Client):
                     self._pending.append(call)
                     continue
             if self.meter:
-                call.held = self.meter.hold(expected)
+                self.meter.hold(expected)
+                call.held = expected
             if batch.ended:
                 wake(call.done, batch)
                 self._ticks = 0

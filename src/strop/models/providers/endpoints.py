@@ -212,6 +212,10 @@ class Endpoint:
         gemini = self.access.provider == "gemini"  # the others take a key as they take a token
         return {"x-goog-api-key": key} if gemini else {"authorization": f"Bearer {key}"}
 
+    def covers(self, url: str) -> bool:
+        """Whether its credentials may go to this address."""
+        return _root(url).startswith(_root(self.url))
+
     def route(self, path: str, model: str) -> "Route":
         """The way to one of the API's paths."""
         from yarl import URL

@@ -47,6 +47,9 @@ class RemoteModel(ConfiguredModel["Connection"]):
     async def profile(self) -> ModelProfile:
         return (self._prepared.value or await self._prepared.get(self._connect)).profile
 
+    async def connection(self) -> "Connection":
+        return await self._prepared.get(self._connect)
+
     async def complete(self, request: Request, on_text: OnText | None = None) -> Reply:
         connection = self._prepared.value or await self._prepared.get(self._connect)
         try:
@@ -144,6 +147,18 @@ class Connection:
         finally:
             self._slow |= perf_counter() - began > SLOW_SECONDS
         return await self.answer(request, on_text)
+
+    def leave_out(self, rejection: Rejection, prompt: Prompt, sent: EncodedPrompt) -> bool:
+        """Stop sending the extra that a batch rejected, and say whether a request now differs."""
+        if rejection.blames(_PREFIX_MARKS):
+            self.wire.marks_prefix = False
+        elif sent.has_schema and rejection.blames_schema:
+            self._rejected_schemas.add(self._schema_key(prompt))
+        else:
+            return False
+        if self._encoded.get(prompt) is sent:
+            self._encoded.clear()
+        return self.encode(prompt).body(()) != sent.body(())
 
     async def send(
         self, prompt: EncodedPrompt, turns: tuple[Message, ...], on_text: OnText | None

@@ -156,7 +156,16 @@ def usage_of(events: Iterable[Event]) -> tuple[Usage, Usage]:
 class Recorder:
     """Collects the events of one row, or of one plain call."""
 
-    __slots__ = ("closed", "events", "given_up", "parents", "queued", "stop", "user_events")
+    __slots__ = (
+        "closed",
+        "events",
+        "given_up",
+        "parents",
+        "queued",
+        "stop",
+        "timed",
+        "user_events",
+    )
 
     def __init__(self) -> None:
         self.events: list[Event] = []
@@ -169,6 +178,8 @@ class Recorder:
         """An error that ends the run, kept here because users' code may swallow it."""
         self.given_up: dict[str, Any] = {}
         """How each of an app's own requests ended, if it failed."""
+        self.timed = True
+        """False once a reply has come from a batch, which says nothing of latency."""
         self.closed = False
         """Whether the row is over, so that a later call is in no log."""
 

@@ -47,6 +47,11 @@ class Semaphore:
             if self._waiting:
                 self._admit()
 
+    def widen(self, limit: int) -> None:
+        with self._lock:
+            self.limit = limit
+            self._admit()
+
     def _admit(self) -> None:
         while self._waiting and self.active < self.limit:
             turn = self._waiting.popleft()
