@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 import strop
 from strop.cli import flags
-from strop.cli.gating import RESUME, RunGateFlags
+from strop.cli.gating import BATCH, RESUME, RunGateFlags
 
 
 @flags.with_flag_groups
@@ -25,6 +25,7 @@ def evaluate(
     running: flags.RunFlags,
     epochs: Annotated[int | None, Option(help="How many times to run each row.")] = None,
     resume: Annotated[str | None, RESUME] = None,
+    batch: Annotated[bool, BATCH] = False,
     no_replay: Annotated[
         bool, Option("--no-replay", help="Resume without checking the program on logged rows.")
     ] = False,
@@ -36,7 +37,10 @@ def evaluate(
 ) -> None:
     """Evaluate a program on data."""
     given = running.options(
-        llm=solver.model(), epochs=epochs, resume=True if resume == "last" else resume
+        llm=solver.model(),
+        epochs=epochs,
+        resume=True if resume == "last" else resume,
+        batch=batch or None,
     )
     given |= {"replay": False} if no_replay else {}
     file, _, task_name = source.rpartition(":") if ".py:" in source else (source, "", "")

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import strop
 from strop.cli import flags
-from strop.cli.gating import RESUME, RunGateFlags
+from strop.cli.gating import BATCH, RESUME, RunGateFlags
 
 
 @flags.with_flag_groups
@@ -27,6 +27,7 @@ def score(
     reading: flags.DataFlags,
     running: flags.RunFlags,
     resume: Annotated[str | None, RESUME] = None,
+    batch: Annotated[bool, BATCH] = False,
     gating: RunGateFlags,
     as_json: flags.JsonFlag = False,
 ) -> None:
@@ -34,6 +35,7 @@ def score(
     options = running.options(
         llm=judging.model(),
         resume=True if resume == "last" else resume,
+        batch=batch or None,
         name=running.name or data.stem,
         output=output,
         inputs=inputs,

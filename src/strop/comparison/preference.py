@@ -39,6 +39,8 @@ class PreferOptions(RunOptions, total=False):
 
     resume: bool | str | os.PathLike[str] | Evaluation | None
     """The judge's log to continue, or true for the newest of this name."""
+    batch: bool
+    """Whether to use the provider's batch API."""
 
 
 class SideBySide(Module):

@@ -154,8 +154,8 @@ class Run:
         if not isinstance(baseline, Evaluation):
             found = type(baseline).__name__
             raise ConfigError(f"against= takes an evaluation, its log or its name, not {found}.")
-        stopper = Stopper(baseline, start, jobs, margin)
-        return stopper
+        # Each round of a stopping test would be another wait of up to a day.
+        return Stopper(baseline, start, jobs, margin, early=not self.options["batch"])
 
     def _jobs(self, dataset: Dataset, epochs: int, log: Log | None = None) -> Iterator[Job]:
         """A job for each row and epoch, with the sample that `log` has for it."""

@@ -25,7 +25,7 @@ class Stopper:
     """
 
     def __init__(
-        self, baseline: ScoredLog, start: Start, jobs: Iterable[Job], margin: Margin
+        self, baseline: ScoredLog, start: Start, jobs: Iterable[Job], margin: Margin, early: bool
     ) -> None:
         if baseline.status != "complete":
             raise ConfigError(
@@ -33,6 +33,8 @@ class Stopper:
             )
         self.baseline, self.start, self.totals = baseline, start, Totals.empty(start)
         self.margins = margins_by_metric(margin, list(baseline.totals.scores))
+        self.early = early
+        """Whether it may stop before the last row."""
         self.stopping: Stopping | None = None
         self._jobs: list[list[Job]] = [[] for _ in range(start.data.rows)]
         for job in jobs:
@@ -57,7 +59,7 @@ class Stopper:
     def rounds(self) -> Iterator[Iterator[Job]]:
         """Each round's jobs, whose samples must be added before the next is asked for."""
         stopping, seen = Stopping(len(self._units), max(map(len, self._units))), 0
-        more = FIRST_UNITS if self._may_stop() else stopping.units
+        more = FIRST_UNITS if self.early and self._may_stop() else stopping.units
         while seen + more < stopping.units:
             yield self._take(self._units[seen : seen + more])
             seen += more
