@@ -14,7 +14,7 @@ from strop.display.report import Report, TableSection, first_of
 from strop.display.text import number, numbers, one_line
 from strop.evaluation.result import Evaluation
 from strop.evaluation.rows import answer_of, pick, shown
-from strop.log.records import Sample
+from strop.log.records import Mark, Sample
 from strop.log.totals import Scores
 from strop.runtime.encoding import plain
 from strop.runtime.errors import ConfigError, DataError
@@ -158,7 +158,7 @@ class Calibration(Evaluation):
         """The labelled answers that are in dispute, the widest gap first."""
         found = []
         for position, sample in self.log.read_samples(Sample, list(self._labels)):
-            label, mark = self._labels[position], sample.marks[str(self.metric)]
+            label, mark = self._labels[position], sample.mark(self.metric) or Mark()
             if mark.value is not None and not math.isclose(mark.value, label.value):
                 inputs, output = pick(sample.data, self.log.start.inputs), answer_of(sample)
                 scores = mark.value, label.value, mark.feedback, label.note

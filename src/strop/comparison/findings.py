@@ -213,6 +213,6 @@ def _setup(run: Evaluation) -> dict[str, Any]:
 
 
 def _error(sample: Sample, metric: str | None) -> str | None:
-    mark = sample.marks.get(metric or "")
+    mark = sample.mark(metric)
     failure = sample.error or (mark and mark.error)
     return str(failure) if failure else None

@@ -28,6 +28,14 @@ def _run_notes(sides: list[Side]) -> Iterator[Note]:
             why = f" ({one_line(run.stop_reason, 200)})" if run.stop_reason else ""
             done = f"{run.totals.finished:,} of {run.n_samples:,} samples finished"
             yield Note(f"{side.label} is {run.status}: {done}{why}.")
+        if math.isnan(side.mean):
+            yield Note(f"{run.metric} is undefined for {side.label} on these rows.", blocks=True)
+        if run.n_not_applicable:
+            left = run.n_not_applicable - (run.n_rows - len(side.rows)) * run.log.start.epochs
+            text = (
+                f"{left:,} samples of {side.label} are not applicable, on rows that have a score."
+            )
+            yield from [Note(f"{text} They count as failures.")] * (left > 0)
         if outages := run.totals.lost:
             yield Note(f"{side.label} lost {outages:,} of its samples to timeouts or the provider.")
         if shown := run.log.start.demo_rows:

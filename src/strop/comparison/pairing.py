@@ -55,7 +55,7 @@ def pair_rows(
     others, notes = [], list(first.notes)
     names = dict.fromkeys(name for run in runs for name in run.totals.scores if not metric)
     for name in [name for name in names if all(name != s.evaluation.metric for s in first.sides)]:
-        if all(name in run.totals.scores and run[name].row_values for run in runs):
+        if all(name in run.totals.scores for run in runs) and any(r[name].row_values for r in runs):
             others.append(_pair(_on_one_metric(runs, name), cluster, by))
         else:
             notes.append(Note(f"Not every run has scores for {name}, so it is not compared."))
@@ -76,6 +76,11 @@ def _pair(runs: Sequence[Evaluation], cluster: str | None, by: str | None) -> Pa
     shared = list(found[0])
     for rows in found[1:]:
         shared = [identity for identity in shared if identity in rows]
+    if any(run.n_not_applicable for run in runs):
+        applies = [
+            (run.metric_scores.applies_to, rows) for run, rows in zip(runs, found, strict=True)
+        ]
+        shared = [each for each in shared if any(to(rows[each].index) for to, rows in applies)]
     if not shared:
         raise _nothing_shared(runs, labels, found, RowNames(starts).by_id)
 
@@ -158,7 +163,7 @@ def _nothing_shared(
     runs: Sequence[Evaluation], labels: list[str], found: list[dict[str, ScoredRow]], by_id: bool
 ) -> DataError:
     for run, label, rows in zip(runs, labels, found, strict=True):
-        if not rows:
+        if not (rows and run.row_values):
             error = DataError(f"The run {label} has no scored rows. Run it again, or resume it.")
             error.evaluation = run
             return error

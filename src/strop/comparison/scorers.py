@@ -45,7 +45,7 @@ def _marks(run: Evaluation, columns: list[str]) -> _Marks:
     marks: _Marks = defaultdict(list)
     old = run.log.start.judges is None  # version 1
     for position, sample in run.log.read_samples(TracedSample if old else Sample):
-        mark = sample.marks.get(run.metric or "")
+        mark = sample.mark(run.metric)
         if mark and mark.value is not None and sample.outputs is not None:
             judging = judging_of(sample, run.metric_scores.metric) if old else mark.judging
             key = digest([sample.outputs, [sample.data.get(column) for column in columns]])

@@ -90,6 +90,6 @@ class Side:
         def position(row: ScoredRow) -> int:
             own = range(row.index * epochs, (row.index + 1) * epochs)
             counted = {at: x for at in own if (x := scores.counted(at, scale)) is not None}
-            return choose(counted, key=counted.__getitem__)
+            return choose(counted, key=counted.__getitem__, default=own[0])
 
         return (sample for _, sample in log.read_samples(Sample, list(map(position, rows))))

@@ -99,13 +99,24 @@ async def perform(
     try:
         marks = {}
         for name, metric in metrics.items():
-            marks[name] = await _mark(metric, prediction, row, sample, recorder, timeout)
+            mark = await _mark(metric, prediction, row, sample, recorder, timeout)
+            marks[name] = labelled(mark, metric, job, row, prediction)
         sample.marks = marks
     finally:
         recorder.closed = True
         sample.judge_events = recorder.events
         sample.judge_usage, spent = usage_of(recorder.events)
         sample.judge_spent += spent
+
+
+def labelled(
+    mark: Mark, metric: Metric, job: Job, row: Row, prediction: Prediction | None = None
+) -> Mark:
+    """With the labels that the metric's statistic needs, which a failed row has too."""
+    if metric.__formula__ is None:
+        return mark
+    answer = None if mark.value is None else prediction
+    return replace(mark, labels=metric.__labels__(job.program.interface, row, answer))
 
 
 def _enter(scope: Scope, label: str) -> tuple[Recorder, Branch]:
@@ -170,7 +181,7 @@ async def _mark(
         work = metric.score(prediction, row, trace)
         score = Score.of(await (_within(timeout, work, recorder) if timeout else work))
         judging = Judging.of(recorder.events[first:]) if recorder.events else None
-        mark = Mark(score.value, score.feedback, judging=judging)
+        mark = Mark.of(score, judging)
     except BaseException as error:
         problem = _failure(error, recorder, first).in_metric()
         mark = Mark(error=problem if prediction is not None else None)

@@ -134,6 +134,7 @@ class Plan:
                 plain(metric.identity()),
                 list(metric.targets(self.program.interface, columns)),
                 metric.sees_trace,
+                metric.__formula__,
             )
             for name, metric in self.metrics.items()
         ]

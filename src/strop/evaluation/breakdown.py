@@ -80,11 +80,11 @@ def stability(run: ScoredLog, threshold: float | None = None) -> Iterator[Stabil
     metric, least = str(run.metric), 1.0 if threshold is None else sign * threshold
 
     def passed(sample: Sample) -> bool:
-        value = sample.marks[metric].value
-        return value is not None and sign * value >= least
+        mark = sample.mark(metric)
+        return mark is not None and mark.value is not None and sign * mark.value >= least
 
     for value, samples in run.scored_rows():
-        marked = [sample for sample in samples if metric in sample.marks]
+        marked = [each for each in samples if (mark := each.mark(metric)) and mark.applicable]
         answers = Counter(to_text(answer_of(sample)) for sample in marked if not sample.error)
         epochs, passes = len(marked), sum(map(passed, marked))
         agreement = max(answers.values(), default=0) / epochs

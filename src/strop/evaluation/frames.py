@@ -22,7 +22,7 @@ def samples_frame(run: ScoredLog) -> pd.DataFrame:
 
     ours: dict[str, Any] = {"result": _column([sample.result for sample in samples])}
     if name := run.metric:
-        marks = [sample.marks.get(name) for sample in samples]
+        marks = [sample.mark(name) for sample in samples]
         ours["score"] = _counted(every[name], found)
         ours["grade"] = pd.Series([m and m.grade(every[name].metric) for m in marks], dtype=_GRADE)
         ours["explanation"] = _text([mark and mark.feedback for mark in marks])

@@ -47,7 +47,7 @@ def answer_of(sample: Sample) -> Any:
 
 def has_failed(samples: Iterable[Sample], metric: str | None) -> bool:
     """Whether a row lacks a score in some epoch because the program or the metric failed."""
-    marks = ((sample, sample.marks.get(metric or "")) for sample in samples)
+    marks = ((sample, sample.mark(metric)) for sample in samples)
     return any(
         mark and mark.value is None and (sample.error or mark.error) for sample, mark in marks
     )
@@ -56,7 +56,7 @@ def has_failed(samples: Iterable[Sample], metric: str | None) -> bool:
 def is_lost(samples: Iterable[Sample], metric: str | None) -> bool:
     """Whether a row's score says nothing of the program, as the provider or the judge failed."""
     for sample in samples:
-        mark = sample.marks.get(metric or "")
+        mark = sample.mark(metric)
         failure = sample.error or (mark and mark.error)
         if failure and (failure.provider_failed or (sample.judge_usage.calls and not sample.error)):
             return True

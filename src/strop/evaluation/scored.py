@@ -1,6 +1,7 @@
 """A log as one metric scored it. Every analysis and comparison reads a run through this."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from functools import cached_property
 from operator import attrgetter
@@ -113,7 +114,7 @@ class ScoredLog:
 
     @cached_property
     def scores(self) -> list[float | None]:
-        """Row by row, then by epoch. `None` is a sample that failed or was not reached."""
+        """Row by row, then by epoch. `None` is a sample that has no score, as when it failed."""
         return self.metric_scores.given() if self.metric else [None] * self.n_samples
 
     @cached_property
@@ -124,8 +125,9 @@ class ScoredLog:
 
     @cached_property
     def mean_score(self) -> float | None:
-        """The mean over rows, with failures counted in. `None` if no row has a score."""
-        return self.statistic.estimate(self.row_values) if self.row_values else None
+        """The statistic over the rows, with failures counted in. `None` if it is undefined."""
+        estimate = self.statistic.estimate(self.row_values)
+        return None if math.isnan(estimate) else estimate
 
     @cached_property
     def ci(self) -> Interval:
@@ -158,6 +160,11 @@ class ScoredLog:
         return self.totals.metric_errors
 
     @property
+    def n_not_applicable(self) -> int:
+        """The samples that the metric had nothing to say of, and that its score leaves out."""
+        return self.metric_scores.not_applicable if self.metric else 0
+
+    @property
     def usage(self) -> Usage:
         """What the solver and the judges used, with replayed calls at their original size."""
         return total(spend.used for spend in self.totals.spend.values())
@@ -174,8 +181,12 @@ class ScoredLog:
     def scored_rows(
         self, statistic: Statistic[Any] | None = None
     ) -> Iterator[tuple[Any, list[Sample]]]:
-        """Each row that has a score, as its value for the statistic and its samples."""
-        values = list(self.metric_scores.by_row(statistic or self.statistic))
+        """Each row that has a score, as its value for the statistic and its samples.
+
+        A `statistic` is given to compare runs, and then "not applicable" counts as a failure.
+        """
+        scores = self.metric_scores.compared() if statistic else self.metric_scores
+        values = list(scores.by_row(statistic or self.statistic))
         for row, samples in itertools.groupby(self.samples(), attrgetter("row")):
             if values[row] is not None:
                 yield values[row], list(samples)
@@ -184,7 +195,8 @@ class ScoredLog:
     def target_columns(self) -> list[str]:
         """The columns that the metric reads, or for a user's function, those it likely does."""
         start = self.log.start
-        if read := next((info.targets for info in start.metrics if info.name == self.metric), None):
+        own = next((info for info in start.metrics if info.name == self.metric), None)
+        if read := self.metric and (own or self.metric_scores.metric).targets:
             return read
         spare = [name for name in start.data.columns if name not in (*start.inputs, "id")]
         return [TARGET] if TARGET in spare else [n for n in spare if n in start.outputs] or spare

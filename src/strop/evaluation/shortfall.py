@@ -24,7 +24,7 @@ def score_check(run: ScoredLog, limit: float) -> Check:
             name, "error", f"The run is {run.status}, so its score proves nothing. Resume it."
         )
     if mean is None:
-        return Check(name, "error", "No row has a score.")
+        return Check(name, "error", f"{run.metric} has no score on these rows.")
     reached = scale.gain(limit, mean) >= 0
     if reached and (scale.gain(limit, scale.worst) < 0 or not run.totals.causes):
         return Check(name)

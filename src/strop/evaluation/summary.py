@@ -8,6 +8,8 @@ from strop.evaluation.scored import ScoredLog
 from strop.runtime.encoding import plain
 from strop.runtime.usage import SOLVER
 
+_FEWEST_HINTS, _HINTED_SHARE = 3, 0.1
+
 
 def as_report(run: ScoredLog) -> Report:
     start = run.log.start
@@ -26,6 +28,13 @@ def _facts(run: ScoredLog) -> list[tuple[str, str]]:
         why += ": the comparison with the baseline is settled" * (run.status == "decided")
         lines.append((run.status.upper(), done + why))
     lines += [(name, _score(run[name])) for name in totals.scores]
+    for name, scores in totals.scores.items():
+        for hint, count in scores.hints.most_common(1):
+            wrong = scores.values.count(0.0)
+            if count >= max(_FEWEST_HINTS, _HINTED_SHARE * wrong):
+                lines.append(
+                    ("hint", f"{count:,} of the {wrong:,} answers that fail {name} {hint}")
+                )
     causes = ", ".join(f"{count:,} {cause}" for cause, count in totals.causes.most_common())
     lines.append(("failures", f"{totals.causes.total():,} ({causes})" if causes else "none"))
     if totals.first_failure:
@@ -53,12 +62,13 @@ def _facts(run: ScoredLog) -> list[tuple[str, str]]:
 def as_data(run: ScoredLog) -> dict[str, Any]:
     start, totals = run.log.start, run.totals
     scores = {
-        metric.name: {
-            "mean": run[metric.name].mean_score,
-            "ci": run[metric.name].ci,
-            "higher_is_better": metric.higher_is_better,
+        each.metric: {
+            "mean": each.mean_score,
+            "ci": each.ci,
+            "higher_is_better": each.higher_is_better,
+            "not_applicable": each.n_not_applicable,
         }
-        for metric in start.metrics
+        for each in map(run.__getitem__, totals.scores)
     }
     summary = {
         "name": start.name,
@@ -88,11 +98,12 @@ def as_data(run: ScoredLog) -> dict[str, Any]:
 
 
 def _score(run: ScoredLog) -> str:
+    skipped = f", {run.n_not_applicable:,} not applicable" * bool(run.n_not_applicable)
     if run.mean_score is None:
-        return "no score"
+        return ("undefined on these rows" if run.row_values else "no score") + skipped
     mean, low, high = numbers(run.mean_score, *run.ci)
     direction = "" if run.higher_is_better else ", lower is better"
-    return f"{mean} (95% interval {low} to {high}{direction})"
+    return f"{mean} (95% interval {low} to {high}{direction}){skipped}"
 
 
 def _count(count: int, noun: str) -> str:

@@ -7,10 +7,11 @@ import msgspec
 from strop.runtime.calls.trace import Event, Trace
 from strop.runtime.encoding import digest, salvage, to_text
 from strop.runtime.errors import Failure
-from strop.runtime.score import Grade, grade_of
+from strop.runtime.score import Grade, Score, grade_of
 from strop.runtime.system.formats import JsonFormat
 from strop.runtime.usage import JUDGE, NO_USAGE, SOLVER, USER, Spend, Usage
 from strop.stats.sequential import Stopping
+from strop.stats.statistic import Formula, Labels
 
 FORMAT, VERSION = "strop.log", 2
 LOG_FILE = JsonFormat(FORMAT, VERSION, "a log").kind
@@ -24,6 +25,8 @@ class MetricInfo(msgspec.Struct, frozen=True):
     identity: dict[str, Any]
     targets: list[str]
     sees_trace: bool = False
+    formula: Formula | None = None
+    """Its statistic, if that is not the mean."""
 
 
 class ModelInfo(msgspec.Struct, frozen=True):
@@ -103,11 +106,31 @@ class Mark(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     feedback: str | None = None
     error: Failure | None = None
     judging: Judging | None = None
+    applicable: bool = True
+    """If not, there is no `value` either, and nothing failed."""
+    parts: dict[str, float | None] | None = None
+    """The metric's named scores. One that is `None`, or left out, is not applicable."""
+    labels: Labels | None = None
+    hint: str | None = None
+
+    @classmethod
+    def of(cls, score: Score, judging: Judging | None) -> "Mark":
+        value, parts = score.value if score.applicable else None, None
+        if score.parts:
+            parts = {name: x.value if x.applicable else None for name, x in score.parts.items()}
+        return cls(value, score.feedback, None, judging, value is not None, parts, None, score.hint)
+
+    def part(self, name: str) -> "Mark":
+        """The mark for one of the named scores. A failure is a failure of each."""
+        if self.value is None and self.applicable:
+            return self
+        value = (self.parts or {}).get(name)
+        return Mark(value, self.feedback, None, self.judging, value is not None)
 
     def grade(self, metric: MetricInfo) -> Grade | None:
         """Where lower is better a score of 1 is not "correct", so only a failure has a grade."""
         if self.value is None:
-            return "I"
+            return "I" if self.applicable else None
         return grade_of(self.value) if metric.higher_is_better else None
 
 
@@ -140,6 +163,13 @@ class Sample(msgspec.Struct, omit_defaults=True, tag="sample"):
     """What each of the program's tool calls that failed said."""
     redacted: bool = False
     """Whether a key was taken out of its line, which therefore cannot be scored again."""
+
+    def mark(self, name: str | None) -> Mark | None:
+        """The mark of a metric, or for `metric.name`, of one of its named scores."""
+        if name is None or name in self.marks:
+            return self.marks.get(name or "")
+        metric = max((each for each in self.marks if name.startswith(f"{each}.")), default=None)
+        return None if metric is None else self.marks[metric].part(name[len(metric) + 1 :])
 
     @property
     def failure(self) -> Failure | None:

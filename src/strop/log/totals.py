@@ -4,22 +4,26 @@ import copy
 import math
 from array import array
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from msgspec.structs import replace
+
 from strop.log.reader import Log
-from strop.log.records import MetricInfo, Sample, Start
+from strop.log.records import Mark, MetricInfo, Sample, Start
 from strop.runtime.errors import ConfigError, Failure
 from strop.runtime.usage import JUDGE, SOLVER, Spend, Usage
 from strop.signatures.identity import row_identity
-from strop.stats.mean import Mean
+from strop.stats.choice import statistic_for
 from strop.stats.scale import Scale
-from strop.stats.statistic import Statistic
+from strop.stats.statistic import Labels, Statistic
 
-_FAILED = math.inf  # no score is infinite or NaN, so these two can mark its absence
+_FAILED = math.inf  # no score is infinite or NaN, so these can mark its absence
+_NOT_APPLICABLE = -math.inf
 _UNSCORED = math.nan
+_MOST_PARTS = 200  # of one metric. More than that are data, not names
 
 
 class Scores:
@@ -28,6 +32,45 @@ class Scores:
     def __init__(self, start: Start, metric: MetricInfo) -> None:
         self.metric, self.epochs = metric, start.epochs
         self.values = array("d", [_UNSCORED]) * (start.data.rows * start.epochs)
+        self.classes: dict[int, Labels] = {}
+        self.parts: dict[str, Scores] = {}
+        """The metric's named scores."""
+        self.hints: Counter[str] = Counter()
+
+    def add(self, position: int, mark: Mark) -> None:
+        absent = _FAILED if mark.applicable else _NOT_APPLICABLE
+        self.values[position] = absent if mark.value is None else mark.value
+        if mark.labels:
+            self.classes[position] = mark.labels
+        if mark.hint:
+            self.hints[mark.hint] += 1
+        for name, part in self.parts.items():
+            part.add(position, mark.part(name))
+
+    def add_part(self, name: str) -> "Scores":
+        """A named score that the samples so far did not have, or failed to get."""
+        part = self.parts[name] = self._mapped(lambda x: _NOT_APPLICABLE if math.isfinite(x) else x)
+        part.metric = replace(self.metric, name=f"{self.metric.name}.{name}")
+        part.parts, part.hints = {}, Counter()
+        return part
+
+    @property
+    def not_applicable(self) -> int:
+        return self.values.count(_NOT_APPLICABLE)
+
+    def applies_to(self, row: int) -> bool:
+        first = row * self.epochs
+        return self.values[first : first + self.epochs].count(_NOT_APPLICABLE) < self.epochs
+
+    def compared(self) -> "Scores":
+        """With "not applicable" as a failure, so that it gains nothing on another run's score."""
+        return self._mapped(lambda x: _FAILED if x == _NOT_APPLICABLE else x)
+
+    def _mapped(self, function: Callable[[float], float]) -> "Scores":
+        scores = copy.copy(self)
+        scores.values = array("d", map(function, self.values))
+        vars(scores).pop("statistic", None)
+        return scores
 
     def given(self) -> list[float | None]:
         """What the metric said, with `None` where it said nothing."""
@@ -39,20 +82,27 @@ class Scores:
 
     def statistic_among(self, runs: Sequence["Scores"]) -> Statistic[Any]:
         seen = (value for run in runs for value in run.values if math.isfinite(value))
-        return Mean(Scale(self.metric.higher_is_better).including(seen))
+        return statistic_for(
+            self.metric.formula, Scale(self.metric.higher_is_better).including(seen)
+        )
 
     def counted(self, position: int, scale: Scale | None = None) -> float | None:
-        """What a sample counts as, or `None` if it has not been run and scored."""
+        """What a sample counts as, or `None` if it is not scored yet, or not applicable."""
         value = self.values[position]
         if value == _FAILED:
             return (scale or self.statistic.scale).worst
-        return None if math.isnan(value) else value
+        return value if math.isfinite(value) else None
 
     def by_row(self, statistic: Statistic[Any]) -> Iterator[Any]:
         """Each row's value for a statistic, or `None` if the row has no score."""
+        values, labels = self.values, self.classes
         for first in range(0, len(self.values), self.epochs):
-            epochs = self.values[first : first + self.epochs]
-            given = [None if x == _FAILED else x for x in epochs if not math.isnan(x)]
+            epochs = range(first, first + self.epochs)
+            given = [
+                labels.get(n) or (None if values[n] == _FAILED else values[n])
+                for n in epochs
+                if values[n] > _NOT_APPLICABLE
+            ]
             value = statistic.row(given) if given else None
             yield None if value is None or math.isnan(statistic.score(value)) else value
 
@@ -61,6 +111,9 @@ def shared_statistic(runs: Sequence[Scores]) -> Statistic[Any]:
     """The statistic of one metric, for which a failure counts the same in all these runs."""
     if len({type(run) for run in runs}) > 1:
         raise ConfigError("Only some of the runs are calibrated. Calibrate all of them, or none.")
+    if len({run.metric.formula for run in runs}) > 1:
+        names = " and ".join(dict.fromkeys(run.metric.name for run in runs))
+        raise ConfigError(f"The runs have different kinds of figure for {names}. Score them alike.")
     return runs[0].statistic_among(runs)
 
 
@@ -75,6 +128,8 @@ class Totals:
     inputs: list[str]
     units: "array[int]"
     """For each row, its `unit_of`. It is negative, and the row's own, if that is not known."""
+    n_parts: int = 0
+    """How many of the `scores` are the named scores of a metric, as `metric.name`."""
     answered: int = 0
     finished: int = 0
     """Samples that have an answer or a failure, and a mark from every metric."""
@@ -114,13 +169,17 @@ class Totals:
         self.answered += 1
         if self.inputs and self.units[sample.row] < 0:
             self.units[sample.row] = unit_of(sample.data, self.inputs)
-        self.finished += len(sample.marks) == len(self.scores)
+        self.finished += len(sample.marks) == len(self.scores) - self.n_parts
         self.replayed += sample.replayed
         for role, spend in sample.spend.items():
             self.spend[role] = self.spend[role] + spend if role in self.spend else spend
         for name, mark in sample.marks.items():
             if scores := self.scores.get(name):
-                scores.values[position] = _FAILED if mark.value is None else mark.value
+                for part in mark.parts or ():
+                    if f"{name}.{part}" not in self.scores and len(scores.parts) < _MOST_PARTS:
+                        self.scores[f"{name}.{part}"] = scores.add_part(part)
+                        self.n_parts += 1
+                scores.add(position, mark)
         if sample.tool_errors:
             self.tool_errors += len(sample.tool_errors)
             self.first_tool_error = self.first_tool_error or sample.tool_errors[0]

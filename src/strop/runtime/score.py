@@ -36,6 +36,8 @@ class Score:
     """Whether it was given as `True` or `"C"`. The number 1 may be the worst of its scale."""
     parts: "Mapping[str, Score] | None"
     """More scores by name, which a run reports as `metric.name`."""
+    hint: str | None
+    """For the run's summary, which shows it if many of the wrong answers have it."""
 
     def __init__(
         self,
@@ -44,12 +46,14 @@ class Score:
         *,
         passed: bool = False,
         parts: Mapping[str, Any] | None = None,
+        hint: str | None = None,
     ) -> None:
         number, is_pass = _read(value)
         _set(self, "value", number)
         _set(self, "feedback", None if feedback is None else str(feedback))
         # `dataclasses.replace` hands on `passed`, which must not outlast a change of the value.
         _set(self, "passed", is_pass or (passed and number == 1))
+        _set(self, "hint", hint)
         _set(self, "parts", parts and {str(name): Score.of(parts[name]) for name in parts})
 
     @classmethod
@@ -120,6 +124,12 @@ def _read(given: Any) -> tuple[float, bool]:
     raise MetricError(f"A metric returns {FORMS}, not {given!r:.80}.")
 
 
-NOT_APPLICABLE = Score(0.0)
-"""What a metric returns for a row that it has nothing to say of. The row is left out."""
-_set(NOT_APPLICABLE, "value", math.nan)  # which no metric can return by accident
+def not_applicable(reason: str | None = None) -> Score:
+    """What a metric returns for a row that it has nothing to say of. Its score leaves the row out.
+
+    >>> def cited(prediction, expected):
+    ...     return expected.source in prediction.answer if expected.source else not_applicable()
+    """
+    score = Score(0.0, reason)
+    _set(score, "value", math.nan)  # which no metric can return by accident
+    return score

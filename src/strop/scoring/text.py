@@ -26,10 +26,13 @@ _MIXED_FRACTION = re.compile(r"(?<=\d)(?=[¼-¾⅐-⅞])")
 _THIN_THOUSANDS = re.compile(r"(?<=\d)[\u2009\u202f](?=\d{3}(?!\d))")
 _OTHER_DIGIT = re.compile(r"[^\D0-9]")
 
+_BRACE = re.compile(r"(\\(?:boxed|fbox|text|textbf|mathrm|mathbf)\{)|\\.|[{}]")
 _LATEX = (
-    (re.compile(r"\\(?:text|textbf|mathrm|mathbf)\{([^{}]*+)\}"), r"\1"),
+    (re.compile(r"(\\\\)|\\(?:left|right|displaystyle)(?![a-zA-Z])|\\!"), r"\1"),
+    (re.compile(r"(?<=\d)(?=\\[dt]?frac)"), " "),  # 2\frac{1}{3} is not 21/3
+    (re.compile(r"\\[dt]?frac ?(\d)(\d)"), r"\1/\2"),
     (re.compile(r"\\[dt]?frac\{(-?\w++)\}\{(\w++)\}"), r"\1/\2"),
-    (re.compile(r"\\boxed\{((?:[^{}]|\{[^{}]*+\})*+)\}"), r"\1"),
+    (re.compile(r"\\[dt]frac"), r"\\frac"),
     (re.compile(r"\\([$%])|\{(,)\}"), r"\1\2"),
     (re.compile(r"\\\(((?:[^\\]|\\[^()])*+)\\\)|\\\[((?:[^\\]|\\[^\[\]])*+)\\\]"), r"\1\2"),
 )
@@ -67,6 +70,7 @@ def canonical(text: str, case_sensitive: bool) -> str:
     if text.isalpha() or text.isdigit():
         return text
     if "\\" in text:
+        text = _unwrapped(text)
         for pattern, replacement in _LATEX:
             text = pattern.sub(replacement, text)
     text = "\n".join(filter(None, [" ".join(line.split()) for line in text.splitlines()]))
@@ -85,6 +89,18 @@ def number_in(text: str) -> Decimal | None:
 def words(text: str) -> list[str]:
     """The words and numbers of canonical text. Each character of an unspaced script is a word."""
     return _word_pattern("" if text.isascii() else _marks()).findall(text) or text.split()
+
+
+def _unwrapped(text: str) -> str:
+    """LaTeX without the commands that only frame or style their argument, however deep."""
+    wrappers: list[bool] = []
+
+    def kept(brace: re.Match[str]) -> str:
+        if brace[1] or brace[0] == "{":
+            wrappers.append(bool(brace[1]))
+        return "" if brace[1] or (brace[0] == "}" and wrappers and wrappers.pop()) else brace[0]
+
+    return _BRACE.sub(kept, text)
 
 
 def _plain_number(found: re.Match[str]) -> str:

@@ -2,9 +2,10 @@
 
 import enum
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -20,6 +21,14 @@ _TRUTH = {
     **dict.fromkeys(("false", "no", "f", "n", "off"), False),
 }
 _SIMPLE = frozenset((str, int, float, bool, type(None), Decimal, dict, *COLLECTIONS))
+
+
+class Leeway(NamedTuple):
+    """How far numbers may be from their targets, and whether lists may be in any order."""
+
+    absolute: float = 0
+    relative: float = 0
+    any_order: bool = False
 
 
 def simple(value: Any) -> Any:
@@ -40,13 +49,15 @@ def is_empty(value: Any) -> bool:
     return not value.strip() if type(value) is str else value is None or value != value
 
 
-def same(answer: Any, target: Any, normalize: Normalize) -> bool:
+def same(answer: Any, target: Any, normalize: Normalize, leeway: Leeway | None = None) -> bool:
     """Whether `target`, read as the type that `answer` has, is `answer`."""
     answer, target = simple(answer), simple(target)
     if is_empty(answer) or is_empty(target):
         if answer is None and type(target) is str:
             return target.strip().lower() in ("", "null")
         return is_empty(answer) and is_empty(target)
+    if leeway and not isinstance(answer, (dict, *COLLECTIONS)) and _within(leeway, answer, target):
+        return True
     if type(answer) is str:
         if type(target) is str:
             return normalize(answer) == normalize(target)
@@ -57,14 +68,25 @@ def same(answer: Any, target: Any, normalize: Normalize) -> bool:
         return _same_number(answer, number_in(target) if type(target) is str else target)
     target = decoded(target)
     if isinstance(answer, dict):
-        return isinstance(target, dict) and _same_fields(answer, target, normalize)
+        return isinstance(target, dict) and _same_fields(answer, target, normalize, leeway)
     if type(target) not in COLLECTIONS:
         return False
     if isinstance(answer, list) and isinstance(target, list):
-        return len(answer) == len(target) and all(
-            same(a, b, normalize) for a, b in zip(answer, target, strict=True)
-        )
+        alike = partial(same, normalize=normalize, leeway=leeway)
+        if len(answer) != len(target) or all(map(alike, answer, target)):
+            return len(answer) == len(target)
+        any_order = leeway is not None and leeway.any_order
+        return any_order and len(pair_off(answer, target, alike)) == len(target)
     return {key(item, normalize) for item in answer} == {key(item, normalize) for item in target}
+
+
+def pair_off(a: Sequence[Any], b: Sequence[Any], fit: Callable[[Any, Any], bool]) -> dict[int, int]:
+    """As many pairs of items that fit as there can be, as positions. Each item is used once."""
+    from scipy.optimize import linear_sum_assignment
+
+    fits = [[fit(x, y) for y in b] for x in a] or [[]]
+    pairs = zip(*linear_sum_assignment(fits, maximize=True), strict=True)
+    return {int(i): int(j) for i, j in pairs if fits[i][j]}
 
 
 def decoded(target: Any) -> Any:
@@ -106,9 +128,23 @@ def _same_number(answer: int | float | Decimal, target: Any) -> bool:
     return math.isfinite(a) and abs(a - b) <= min(4 * math.ulp(a), 1e-6)
 
 
+def _within(leeway: Leeway, answer: Any, target: Any) -> bool:
+    if type(answer) is type(target) is str and "." not in answer + target:
+        return False  # digits alone may be a code
+    given, wanted = (number_in(x if type(x) is str else str(x)) for x in (answer, target))
+    if given is None or wanted is None:
+        return False
+    # In decimals, so that 1.01 is within 0.01 of 1.
+    allowed = max(Decimal(str(leeway.absolute)), Decimal(str(leeway.relative)) * abs(wanted))
+    return abs(given - wanted) <= allowed
+
+
 def _same_fields(
-    answer: Mapping[Any, Any], target: Mapping[Any, Any], normalize: Normalize
+    answer: Mapping[Any, Any],
+    target: Mapping[Any, Any],
+    normalize: Normalize,
+    leeway: Leeway | None,
 ) -> bool:
     # JSON keys are text, and a field that is left out is `None`.
     got, wanted = ({to_text(name): side[name] for name in side} for side in (answer, target))
-    return all(same(got.get(name), wanted.get(name), normalize) for name in {*got, *wanted})
+    return all(same(got.get(n), wanted.get(n), normalize, leeway) for n in {*got, *wanted})

@@ -7,9 +7,8 @@ from typing import Any
 from strop.scoring.metric import Metric
 from strop.search.rows import SearchRow
 from strop.search.trial import Outcome, Trial
-from strop.stats.mean import Mean
+from strop.stats.choice import statistic_for
 from strop.stats.scale import Scale
-from strop.stats.statistic import Statistic
 
 
 class Objective:
@@ -23,34 +22,54 @@ class Objective:
         self.name, self.index = name, index
         self.extremes: tuple[float, ...] = ()
         """The lowest and highest score seen so far."""
+        self._formula = metric.__formula__
         # Until there is a score, all candidates tie at 0.
-        self.scale = Scale(metric.higher_is_better, worst_seen=0.0)
+        self.statistic = statistic_for(self._formula, Scale(metric.higher_is_better, 0.0))
+        self.scale = self.statistic.scale
+        self._first: dict[SearchRow, Outcome] = {}
+        """The first score that any trial got on each row."""
+        self._not_applicable: set[SearchRow] = set()
 
-    @property
-    def statistic(self) -> Statistic[Any]:
-        return Mean(self.scale)
-
-    def observe(self, outcome: Outcome) -> None:
+    def observe(self, row: SearchRow, outcome: Outcome) -> None:
         if (value := outcome.values[self.index]) is not None:
+            self._first.setdefault(row, outcome)
             seen = (value, *self.extremes)
             self.extremes = min(seen), max(seen)
-            self.scale = Scale(self.scale.higher_is_better).including(seen)
+            if self._formula is None:
+                self.scale = Scale(self.scale.higher_is_better).including(seen)
+                self.statistic = statistic_for(None, self.scale)
+        elif not outcome.applicable[self.index]:
+            self._not_applicable.add(row)
+
+    def counted(self, rows: Iterable[SearchRow]) -> list[SearchRow]:
+        """Without those that are not applicable, unless some trial has a score there.
+
+        Then "not applicable" counts as a failure, so that no trial gains by it.
+        """
+        return [row for row in rows if row not in self._not_applicable or row in self._first]
 
     def values(self, trial: Trial, rows: Iterable[SearchRow]) -> list[Any]:
-        """What the statistic needs of these rows, on all of which the trial has been scored."""
-        value_of = self.statistic.row
-        return [value_of([trial.outcomes[row].values[self.index]]) for row in rows]
+        """What the statistic needs of the rows that count. The trial has run on all of them."""
+        return [self._value(trial.outcomes[row]) for row in self.counted(rows)]
 
-    def score(self, trial: Trial, rows: Sequence[SearchRow]) -> float:
-        return self.statistic.estimate(self.values(trial, rows))
+    def score(self, trial: Trial, rows: Sequence[SearchRow]) -> float | None:
+        """It is `None` where the statistic is undefined, as recall is without its label."""
+        return self._estimate(self.values(trial, rows))
 
     def utility(self, trial: Trial, rows: Sequence[SearchRow]) -> float:
-        return self.scale.sign * self.score(trial, rows) if rows else -math.inf
+        return self.row_utility(self.score(trial, rows)) if rows else -math.inf
 
     def gain(self, trial: Trial, other: Trial, rows: Sequence[SearchRow]) -> float:
-        """How far `trial` is ahead, times the number of rows, so that any two batches compare."""
-        ahead = self.utility(trial, rows) - self.utility(other, rows) if rows else 0.0
-        return float(f"{ahead * len(rows):.12g}")  # so that one row in three is exactly one row
+        """How far `trial` is ahead, times the number of rows, so that any two batches compare.
+
+        What a few rows are worth to a statistic such as precision depends on all the others, so
+        they are counted among the rest of the rows seen so far.
+        """
+        rest = self._first.keys() - set(rows) if self._formula else ()
+        shared = [self._value(self._first[row]) for row in rest]
+        ours, theirs = (self.values(each, rows) + shared for each in (trial, other))
+        ahead = self.row_utility(self._estimate(ours)) - self.row_utility(self._estimate(theirs))
+        return float(f"{ahead * len(ours):.12g}")  # so that one row in three is exactly one row
 
     def lead(self, trial: Trial, other: Trial, rows: Sequence[SearchRow]) -> float:
         """By how many standard errors `trial` is ahead."""
@@ -66,7 +85,9 @@ class Objective:
         has no known end, and then no row is quite perfect.
         """
         if (value := outcome.values[self.index]) is None:
-            return 1.0
+            return float(outcome.applicable[self.index])
+        if self._formula:  # a false alarm is nothing to recall
+            value = self.statistic.score(self._value(outcome))
         ideal = 1.0 if self.scale.higher_is_better else 0.0
         best = max(map(self.row_utility, (ideal, *self.extremes)))
         span = best - self.row_utility(None)
@@ -83,3 +104,9 @@ class Objective:
         seen = self.extremes if any(abs(value) > 1 for value in self.extremes) else (0, 1)
         ends = [self.row_utility(value) for value in seen]
         return round(max(ends) - 0.2 * (max(ends) - min(*ends, 0)), 12)
+
+    def _value(self, outcome: Outcome) -> Any:
+        return self.statistic.row([outcome.labels[self.index] or outcome.values[self.index]])
+
+    def _estimate(self, values: list[Any]) -> float | None:
+        return None if math.isnan(estimate := self.statistic.estimate(values)) else estimate

@@ -85,7 +85,7 @@ class SearchRecord(msgspec.Struct, frozen=True, kw_only=True):
     """The number of the trial returned: the winner, or 0 if the winner was shown to be worse."""
     front: list[int] = []
     """The trials that no other beats on every metric."""
-    front_scores: list[dict[str, float]] = []
+    front_scores: list[dict[str, float | None]] = []
     """For each of those, its scores on the validation rows that they all ran on."""
     spend: dict[str, Spend]
     """By role: solver, judge, confirmation, and the optimizer's own, such as reflection."""

@@ -11,22 +11,28 @@ from strop.log.records import Sample
 from strop.programs.module import Module
 from strop.runtime.usage import Usage
 from strop.search.rows import SearchRow
+from strop.stats.statistic import Labels
 
 
 class Outcome(msgspec.Struct, frozen=True, gc=False):
     """All that is kept of most samples."""
 
     values: tuple[float | None, ...]
-    """Each metric's score, or `None` where the row or the metric failed."""
+    """Each metric's score, or `None` where it is not applicable, or the row or metric failed."""
+    labels: tuple[Labels | None, ...]
+    applicable: tuple[bool, ...]
     failed: bool
     provider_failures: int
     """How many attempts in a row the provider has failed. It is 0 once there is an answer."""
 
     @classmethod
     def of(cls, sample: Sample, earlier: "Outcome | None") -> "Outcome":
-        values = tuple(mark.value for mark in sample.marks.values())
+        marks = sample.marks.values()
+        values = tuple(mark.value for mark in marks)
+        labels, applicable = tuple(m.labels for m in marks), tuple(m.applicable for m in marks)
         before = earlier.provider_failures if earlier else 0
-        return cls(values, bool(sample.failure), before + 1 if sample.provider_failed else 0)
+        lost = before + 1 if sample.provider_failed else 0
+        return cls(values, labels, applicable, bool(sample.failure), lost)
 
 
 @dataclass(eq=False, repr=False)

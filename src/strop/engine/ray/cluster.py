@@ -16,7 +16,7 @@ from msgspec.structs import asdict
 from ray.exceptions import RayError, RayTaskError
 
 from strop.engine.concurrency import Concurrency
-from strop.engine.job import Job
+from strop.engine.job import Job, labelled
 from strop.engine.ray.calls import RowCalls
 from strop.engine.ray.pickling import Serializer
 from strop.engine.ray.session import count_cores
@@ -233,7 +233,10 @@ class Cluster:
             why = f"The Ray worker that ran this row died, in each of {_ATTEMPTS} attempts."
             failure = Failure(StropError.cause, why, "program")
             mark = Mark(error=failure.in_metric() if solved else None)
-            sample.marks = dict.fromkeys(self._metrics, mark)
+            sample.marks = {
+                name: labelled(mark, metric, job, job.example.row)
+                for name, metric in self._metrics.items()
+            }
             sample.error = sample.error if solved else failure
         calls.settle(sample, outcome[1] if outcome else [])
 

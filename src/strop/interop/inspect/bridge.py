@@ -102,6 +102,10 @@ def as_inspect_scorer(metric: MetricLike, *, output: str = "answer") -> theirs.S
     >>> inspect_ai.Task(dataset, generate(), as_inspect_scorer(strop.detect_match()))
     """
     ours = to_metric(metric)
+    if ours.__formula__:
+        raise MetricError(
+            f"{ours.name} is not a mean over rows, so it cannot be an Inspect scorer."
+        )
 
     async def score(state: TaskState, target: theirs.Target) -> theirs.Score:
         answer = _answer(state, output)

@@ -145,9 +145,9 @@ class _Export:
     def scores(self, position: int, sample: TracedSample, answer: str | None) -> Json:
         """A failure has the value that it counts as, so that Inspect's mean is ours."""
         scores = {}
-        for name, mark in sample.marks.items():
-            value = self.evaluation.totals.scores[name].counted(position)
-            if value is not None and not math.isnan(value):
+        for name, own in self.evaluation.totals.scores.items():
+            mark, value = sample.mark(name), own.counted(position)
+            if mark and value is not None and not math.isnan(value):
                 failure = None if mark.value is not None else mark.error or sample.error
                 scores[name] = {
                     "value": value,
@@ -178,9 +178,10 @@ def _result(evaluation: Evaluation) -> Json:
     """One metric's figures. As in Inspect, the mean of grades is called accuracy."""
     rows = list(map(evaluation.statistic.score, evaluation.row_values))
     graded = evaluation.higher_is_better and set(evaluation.scores) <= {None, *GRADES.values()}
+    formula = evaluation.metric_scores.metric.formula
     figures = {
-        "accuracy" if graded else "mean": evaluation.mean_score,
-        "stderr": as_json.stderr(rows),
+        "value" if formula else "accuracy" if graded else "mean": evaluation.mean_score,
+        "stderr": None if formula else as_json.stderr(rows),
         **dict(zip(["ci_low", "ci_high"], evaluation.ci, strict=True)),
     }
     return {

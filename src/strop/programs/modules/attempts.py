@@ -164,7 +164,7 @@ class Refine(Retrying[Out]):
         given = await self._reward(prediction, inputs)
         try:
             reward = Score.of(given)
-            Score(reward.value)  # refuses NOT_APPLICABLE, as attempts must be ranked
+            Score(reward.value)  # refuses `not_applicable()`, as attempts must be ranked
         except MetricError:  # the program is at fault, not the run's metric
             raise StropError(f"A reward must be {FORMS}, not {given!r:.80}.") from None
         direction = "" if self._scale.higher_is_better else " Lower is better."

@@ -11,7 +11,7 @@ from strop.models.protocol import Model
 from strop.runtime.calls.trace import Trace
 from strop.runtime.encoding import to_text
 from strop.runtime.errors import ConfigError, DataError, MetricError
-from strop.runtime.score import NOT_APPLICABLE, Score
+from strop.runtime.score import Score, not_applicable
 from strop.scoring.columns import need_column, of_the_row
 from strop.scoring.judges.case import case_of, conversation_in, readable, with_transcripts
 from strop.scoring.judges.judge import REASONS, Judge, make_grader
@@ -161,7 +161,7 @@ class _Faithfulness(_Rubric):
 
     def read(self, graded: Prediction) -> Score:
         if not graded.claims:
-            return NOT_APPLICABLE  # a full score would reward saying nothing
+            return not_applicable()  # a full score would reward saying nothing
         if unsupported := [each.claim for each in graded.claims if not each.supported]:
             listed = "\n- ".join(["The context does not support:", *unsupported])
             return Score(1 - len(unsupported) / len(graded.claims), listed)

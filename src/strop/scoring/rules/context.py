@@ -39,6 +39,8 @@ _DRESSING = re.compile(
     rf"</?[a-z]\w*>|(?<![ *])\*+|\*+(?![ *])"
     rf"|[_`\"«»「」()\[\]{{}}{CURRENCY}]|(?<!\w)'|'(?!\w)"
 )
+# A spaced dash after a word is a pause, like a colon. After a number or a variable it is a minus.
+_PAUSE = re.compile(r"(?<![\w\\])([^\W\d_]{3,}+) - ")
 _OPERATOR = r"(?:[-+*/×÷^·x±]|\*\*|\\times|\\cdot|mod|to|plus|minus|times|divided\sby|out\sof)"
 _SCALE = r"hundred|thousand|million|billion|trillion|dozen"
 _QUANTITY_BEFORE = re.compile(
@@ -90,6 +92,8 @@ _OR_BEFORE = re.compile(
     re.VERBOSE,
 )
 _OR_AFTER = re.compile(rf",? {_OR}(?![\w-])| ?[/|] ?\w")
+# A guess that is repeated offers two candidates, as in "maybe yes, maybe no".
+_GUESS = re.compile(r"\b(maybe|perhaps|possibly|sometimes|(?:could|might|may) be) ")
 _AND_BEFORE = re.compile(r"(?:\band|&|\bas well as)(?: (?:also|an?|the))? \Z")
 _AND_AFTER = re.compile(r" (?:and|&) (?!(?:it|this|that|here|i)\b)")
 _OPTION_BEFORE = re.compile(r"(?<![\w'])(?:[a-z][,;] ?|[b-hj-z] |[a-z],? (?:and|&) )\Z")
@@ -112,7 +116,7 @@ def stands(before: str, mention: str, after: str, alone: bool) -> bool:
     # "(a) (b)" is a list and "a b" may not be, which only shows while the brackets are there.
     if _is_option(mention) and re.search(r"\([a-z]\) ?\(?\Z", before):
         return False
-    before, after = _DRESSING.sub("", before), _DRESSING.sub("", after)
+    before, after = _PAUSE.sub(r"\1: ", _DRESSING.sub("", before)), _DRESSING.sub("", after)
     return not (
         _is_other_quantity(before, mention, after)
         or _is_denied(before, after)
@@ -167,6 +171,10 @@ def _has_rival(before: str, mention: str, after: str, alone: bool) -> bool:
     """Whether another candidate is offered beside it."""
     if _OR_BEFORE.search(before, len(before) - 32) or _OR_AFTER.match(after):
         return True
+    if (guess := _GUESS.search(before, len(before) - 10)) and guess.end() == len(before):
+        sentence = re.split(r"[.!?\n]", before)[-1] + re.split(r"[.!?\n]", after)[0]
+        if len(_GUESS.findall(sentence)) > 1:
+            return True
     if _is_option(mention):
         if _OPTION_BEFORE.search(before, len(before) - 8) or _OPTION_AFTER.match(after):
             return True

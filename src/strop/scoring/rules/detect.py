@@ -6,7 +6,7 @@ a bool or a number, is compared as a value.
 """
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 from strop.runtime.errors import MetricError, suggest
@@ -24,6 +24,7 @@ _EXPECTED: dict[Location, str] = {
     "any": "an answer that states ",
     "exact": "exactly ",
 }
+_ELSEWHERE = 'state the target, but not at the end: see detect_match(location="any")'
 _MARKER = re.compile(r"(?<![a-z])answer[*_]{0,3} ?[:：]", re.IGNORECASE)
 _EMPHASIS = re.compile(r"\*+|__")
 _ONE_LETTER = re.compile(r"\W*[^\W\d]\W*")
@@ -111,7 +112,12 @@ class _Match(Rule):
     def grade_text(self, answer: str, targets: list[str]) -> Score:
         if matches(answer, targets, self.location, self.case_sensitive):
             return CORRECT
-        return wrong(_EXPECTED[self.location] + any_of(targets), answer)
+        score = wrong(_EXPECTED[self.location] + any_of(targets), answer)
+        lower = answer.lower()
+        inside = self.location == "end" and any(target.lower() in lower for target in targets)
+        if inside and matches(answer, targets, "any", self.case_sensitive):
+            return replace(score, hint=_ELSEWHERE)
+        return score
 
 
 @dataclass(frozen=True, repr=False)

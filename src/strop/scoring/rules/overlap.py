@@ -1,23 +1,22 @@
-"""Metrics of how much of the target an answer has: all of it, some words, a phrase, its fields."""
+"""Metrics of how much of the target an answer has: all of it, some words, or a phrase."""
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 from strop.runtime.encoding import to_text
 from strop.runtime.errors import MetricError
 from strop.runtime.score import Score
-from strop.scoring.columns import choose_output, need_column, need_output, no_column
+from strop.scoring.columns import choose_output
 from strop.scoring.metric import Metric
 from strop.scoring.rules.detect import Includes
 from strop.scoring.rules.rule import CORRECT, Rule, any_of, compile_pattern, show, wrong
 from strop.scoring.text import canonical, compose, words
-from strop.scoring.values import COLLECTIONS, decoded, is_empty, key, simple
-from strop.signatures.field import TARGET, answer_names
+from strop.scoring.values import COLLECTIONS, decoded, is_empty, key
 from strop.signatures.record import Prediction, Row
-from strop.signatures.signature import Signature, as_prediction
+from strop.signatures.signature import Signature
 
 
 def metric_exact_match(
@@ -37,7 +36,7 @@ def metric_exact_match(
     1.0
     """
     names = _names(field, output, target)
-    return _Exact("metric_exact_match", *names, not ignore_case, normalize)
+    return Exact("metric_exact_match", *names, not ignore_case, normalize)
 
 
 def metric_f1(
@@ -83,29 +82,6 @@ def metric_contains(
     return _Contains("metric_contains", output or field, None, not ignore_case, compiled, shown)
 
 
-def metric_field_match(
-    fields: str | Iterable[str] | None = None,
-    require_all: bool = True,
-    *,
-    ignore_case: bool = False,
-    output: str | None = None,
-    target: str | None = None,
-) -> Metric:
-    """Whether outputs equal the columns of the same names: all of them, or at least one.
-
-    `fields` defaults to every answer field. `output` names a nested output to take the fields
-    from, and `target` a column of objects to take the expected values from.
-
-    >>> both = metric_field_match(["city", "country"])
-    >>> both({"city": "Paris", "country": "France"}, {"city": "Paris", "country": "Peru"}).value
-    0.0
-    """
-    names = None if fields is None else (fields,) if isinstance(fields, str) else tuple(fields)
-    if names is not None and not (names and all(isinstance(name, str) for name in names)):
-        raise MetricError(f"`fields` is one or more names of outputs, not {fields!r:.60}.")
-    return _Fields("metric_field_match", output, target, not ignore_case, True, names, require_all)
-
-
 def _names(
     field: str | None, output: str | None, target: str | None
 ) -> tuple[str | None, str | None]:
@@ -114,7 +90,7 @@ def _names(
 
 
 @dataclass(frozen=True, repr=False)
-class _Exact(Rule):
+class Exact(Rule):
     tidy: bool
 
     def normalize(self, text: str) -> str:
@@ -174,69 +150,3 @@ class _Contains(Rule):
         if signature.outputs:
             choose_output(signature.outputs, (), self.output, None)
         return {}
-
-
-@dataclass(frozen=True, repr=False)
-class _Fields(_Exact):
-    fields: tuple[str, ...] | None
-    require_all: bool
-
-    def grade(self, prediction: Prediction, row: Row) -> Score:
-        if self.output:
-            nested = prediction[need_output(self.output, prediction)]
-            if nested is None:
-                return wrong("an object", None)
-            prediction = as_prediction(nested)
-        names = self.fields or answer_names(prediction)
-        if not names:
-            return wrong("some fields", prediction)
-        expected = self._expected(names, row)
-        scores = {
-            name: self.compare(prediction, need_output(name, prediction), expected[name])
-            for name in names
-        }
-        faults = [f"{name}: {score.feedback}" for name, score in scores.items() if not score]
-        if not faults:
-            return CORRECT
-        passed = not self.require_all and len(faults) < len(scores)
-        return Score(passed, " ".join(faults[:8]))
-
-    def _expected(self, names: Collection[str], row: Row) -> dict[str, Any]:
-        column = self._column(names, row)
-        if column is None:
-            return {name: row[name] for name in names}
-        cell = simple(row[column])
-        if isinstance(whole := decoded(cell), dict) and not whole.keys().isdisjoint(names):
-            return {name: whole.get(name) for name in names}
-        if len(names) > 1:
-            raise MetricError(
-                f"Column {column!r} should hold an object with {', '.join(names)}, "
-                f"not {show(cell)}."
-            )
-        return dict.fromkeys(names, cell)
-
-    def _column(self, names: Collection[str], columns: Collection[str]) -> str | None:
-        """The one column that holds every expected value, or `None` if each has its own."""
-        if self.field:
-            return need_column(self.field, columns)
-        missing = [name for name in names if name not in columns]
-        if not missing:
-            return None
-        for whole in (self.output, TARGET):
-            if whole and whole in columns and len(missing) == len(names):
-                return whole
-        raise no_column(missing[0], columns, "Add it, or leave it out of fields=.")
-
-    def targets(self, signature: Signature[Any], columns: Collection[str]) -> dict[str, str | None]:
-        outputs = signature.outputs
-        if outputs:
-            for name in [self.output] if self.output else self.fields or ():
-                need_output(name, outputs)
-        names = self.fields
-        if names is None and self.output and self.output in outputs:
-            names = tuple(getattr(outputs[self.output].core, "model_fields", ()))
-        elif names is None:
-            names = tuple(answer_names(outputs))
-        if column := self._column(names, columns):
-            return {column: None}
-        return {name: None if self.output else name for name in names}

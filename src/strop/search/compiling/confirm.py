@@ -1,5 +1,6 @@
 """Whether the winner beats the original, on rows that played no part in choosing it."""
 
+import math
 from collections.abc import Sequence
 
 from strop.search.record import HeldOut
@@ -13,12 +14,15 @@ from strop.stats.units import units_of
 def held_out(search: Search, test: Sequence[SearchRow]) -> HeldOut | None:
     """The comparison on the test rows that were answered for both, if it can be relied on."""
     objective, pair = search.objective, (search.original, search.best)
-    rows = scored_by_all(pair, test)
+    rows = objective.counted(scored_by_all(pair, test))
     before, after = (objective.values(trial, rows) for trial in pair)
     clusters = units_of([row.unit for row in rows])
     lost = [n for n, row in enumerate(rows) if any(t.outcomes[row].provider_failures for t in pair)]
     whole = PairedTest(objective.statistic, before, after, clusters, lost)
     if not (answered := whole.without_lost):
+        return None
+    if math.isnan(answered.difference.estimate):
+        search.notes.append(f"{objective.name} is undefined for a program on the held-out rows.")
         return None
     # A loss stands either way: it only gives the user their own program back.
     if answered.verdict not in (whole.verdict, "worse"):

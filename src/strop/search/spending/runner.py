@@ -207,7 +207,7 @@ class Runner:
             trial, sample = run.trial, done[run]
             outcome = Outcome.of(sample, trial.outcomes.get(run.row))
             for objective in self.objectives:
-                objective.observe(outcome)
+                objective.observe(run.row, outcome)
             if run.epoch == 1:
                 trial.spend = trial.spend if trial.outcomes else self.tracker.used
                 trial.outcomes[run.row] = outcome
