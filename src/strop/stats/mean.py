@@ -23,6 +23,7 @@ from strop.stats.statistic import LEVEL, Clusters, Interval
 _HEADROOM = 1.5  # The most extreme score seen is not the most extreme there is.
 _FINE = 0.03  # Scores count as half measurement once their squared deviations add up to this.
 _TIE = 0.01  # A difference well under this share of the range is as good as none.
+_FEWEST_FLIPS = 15  # Fewer units too often miss the rare large change that would outweigh them.
 _MOST_FLIPS = 200  # With more units that moved, Student's test is as good as the sign-flip test.
 
 
@@ -152,7 +153,8 @@ class _Units:
 
     def clear_of_zero(self, tail: float, *, exact: bool) -> float:
         """The margin towards 0 if the mean is shown not to be 0, and otherwise infinity."""
-        if self.n < 2:
+        total = sum(k for *_, k in self.units)
+        if total < _FEWEST_FLIPS or self.n < 2:
             return math.inf
         # Even when all units agree, unseen ones may lie as far on the other side.
         margin = max(self.student(0, tail), self.wilson(-self.mean, tail))
@@ -162,7 +164,7 @@ class _Units:
             margin += self.continuity()
         elif margin < abs(self.mean):
             # Where most units stayed, the number that moved is chance too, and a tie counts half.
-            tie = max(0.5, count / sum(k for *_, k in self.units))
+            tie = max(0.5, count / total)
             if flip_chance([x for x, k in moved for _ in range(k)], tie) > 1 - tail:
                 return math.inf
         return margin if margin < abs(self.mean) else math.inf
@@ -181,8 +183,6 @@ class MeanDifference:
     reach: float
     """How far the score of an unseen row might move."""
     coarse: float
-    negligible: float = 0.0
-    """Among grades, a steady difference under this says nothing of the rows that might flip."""
 
     @classmethod
     def of(
@@ -208,7 +208,6 @@ class MeanDifference:
             span=span,
             reach=max(room, *(abs(x) for x, _, _ in differences.units)),
             coarse=min(1.0, max(scores, ties**2)),
-            negligible=_TIE * (max(*a, *b) - min(*a, *b)) * (scores > 0.9),
         )
 
     def interval(self, level: float = LEVEL, *, times: float = 1.0) -> Interval:
@@ -228,7 +227,7 @@ class MeanDifference:
             covariance = differences.leeway(tail) * (fewer.mean - x) * (more.mean + y)
             both = math.sqrt(x * x + y * y + 2 * min(max(covariance, 0.0), x * y))
             cautious = _blend(self.coarse, both, differences, side, tail) + continuity
-            if -side * self.estimate <= self.negligible:
+            if side * self.estimate >= 0:
                 return cautious
             return min(cautious, differences.clear_of_zero(tail, exact=times == 1))
 
