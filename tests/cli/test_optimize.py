@@ -75,3 +75,26 @@ def test_a_mistake_costs_nothing(optimize, server, arguments, message):
     code, _, err = optimize(*server.flags, *arguments)
     assert (code, server.calls) == (2, [])
     assert message in err
+
+
+APP = """
+import requests, strop
+
+PROMPT = "Reply in a word."
+
+def reply(text):
+    turns = [{"role": "system", "content": PROMPT}, {"role": "user", "content": text}]
+    body = {"model": "m", "messages": turns, "response_format": None}
+    return requests.post(URL, json=body).json()["choices"][0]["message"]["content"]
+
+app = strop.module_fn("text -> answer", reply, prompts={"system": PROMPT})
+rows = [{"text": f"row {n}", "target": "yes"} for n in range(12)]
+task = strop.Task(app, rows, strop.detect_includes(), epochs=2)
+"""
+
+
+def test_it_tunes_the_prompts_of_a_task_file(command, server):
+    Path("task.py").write_text(f"URL = '{server.url}/chat/completions'{APP}")
+    code, out, _ = command("optimize", "task.py", "-o", "out.json", *server.flags)
+    assert code == 0 and "+" in out and "Always agree." in out
+    assert command("eval", "task.py", "--load", "out.json", "--min-score", "1")[0] == 0

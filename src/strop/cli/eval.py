@@ -1,16 +1,14 @@
 """`strop eval`: run a Python file's tasks, or a signature on a data file."""
 
-import contextlib
-import sys
 from functools import partial
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
 import strop
 from strop.cli import flags
 from strop.cli.gating import BATCH, RESUME, RunGateFlags
+from strop.cli.tasks import on_top_of, tasks_of
 
 
 @flags.with_flag_groups
@@ -43,70 +41,10 @@ def evaluate(
         batch=batch or None,
     )
     given |= {"replay": False} if no_replay else {}
-    file, _, task_name = source.rpartition(":") if ".py:" in source else (source, "", "")
-    if file.endswith(".py"):
-        chosen = scoring.scorer or scoring.rubric
-        if not chosen and any(vars(scoring).values()):
-            raise strop.ConfigError(
-                "For a Python file, --target, --judge and --scorer-arg need --scorer."
-            )
-        metrics = chosen and scoring.metrics()
-        if signature or prompt.instructions or prompt.cot or any(vars(reading).values()):
-            raise strop.ConfigError(f"{file} sets the program and its data. Change them there.")
-        tasks = _tasks_in(Path(file), task_name)
-        for task in tasks:
-            task.scorer, task.program = metrics or task.scorer, prompt.loaded(task.program)
-    elif signature and solver.llm:
-        tasks = [strop.Task(prompt.program(signature), reading.read(Path(file)), scoring.metrics())]
-    else:
-        raise strop.ConfigError(
-            'A data file needs --signature "inputs -> outputs" and --llm provider/model.'
-        )
-
+    tasks = tasks_of(source, signature, prompt, solver, scoring, reading)
     if gating.against and len(tasks) > 1:
-        raise strop.ConfigError(f"--against is for one task. Choose it, as in {file}:TASK.")
+        raise strop.ConfigError("--against is for one task. Choose it, as in FILE.py:TASK.")
     runs = [
-        partial(task.estimate if dry_run else task.eval, **_on_top_of(task, given))
-        for task in tasks
+        partial(task.estimate if dry_run else task.eval, **on_top_of(task, given)) for task in tasks
     ]
     gating.run(runs, (tasks[0].options | given).get("dir"), as_json, dry_run)
-
-
-def _on_top_of(task: "strop.Task", given: dict[str, Any]) -> Any:
-    """The options, with each of the task's own caps and limits that they do not mention."""
-    from dataclasses import replace
-
-    def merged(own: Any, new: Any) -> Any:
-        blank = vars(type(new)())
-        return replace(own, **{k: v for k, v in vars(new).items() if v != blank[k]})
-
-    options, limits = dict(given), strop.Concurrency.of
-    if "budget" in given and (budget := task.options.get("budget")):
-        options["budget"] = merged(budget, given["budget"])
-    if "concurrency" in given:
-        options["concurrency"] = merged(
-            limits(task.options.get("concurrency")), limits(given["concurrency"])
-        )
-    return options
-
-
-def _tasks_in(path: Path, wanted: str) -> "list[strop.Task]":
-    import importlib.util
-
-    spec = importlib.util.spec_from_file_location(f"strop_task_{path.stem}", path)
-    if not (path.is_file() and spec and spec.loader):
-        raise strop.ConfigError(f"There is no file {path}.")
-    sys.path.insert(0, str(path.parent.absolute()))  # as `python FILE` would
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    with contextlib.redirect_stdout(sys.stderr):
-        spec.loader.exec_module(module)
-    found = {name: task for name, task in vars(module).items() if isinstance(task, strop.Task)}
-    for name, task in found.items():
-        task.options.setdefault("name", name)
-    chosen = {
-        task: name for name, task in found.items() if wanted in ("", name, task.options["name"])
-    }
-    if not chosen:
-        which = f"task {wanted!r} (found: {', '.join(found)})" if found else "strop.Task"
-        raise strop.ConfigError(f"{path} has no {which} at its top level.")
-    return list(chosen)

@@ -1,4 +1,4 @@
-"""`strop optimize`: from a data file and a signature to a saved program."""
+"""`strop optimize`: from a task, or a data file and a signature, to a saved program."""
 
 import contextlib
 import sys
@@ -11,6 +11,7 @@ from typer import Argument, Exit, Option
 import strop
 from strop.cli import exits, flags
 from strop.cli.gating import ClusterFlag
+from strop.cli.tasks import is_python, on_top_of, tasks_of
 
 OPTIMIZERS = {
     "gepa": "GEPA",
@@ -28,9 +29,9 @@ _MODEL_SETTINGS = ("reflection_llm", "prompt_model", "teacher")
 
 @flags.with_flag_groups
 def optimize(
-    data: Annotated[Path, Argument(help="The training data.")],
-    signature: Annotated[str, flags.SIGNATURE],
+    source: Annotated[str, Argument(help="The training data, or FILE.py, or FILE.py:TASK.")],
     out: Annotated[Path, Option("--out", "-o", help="Where to save the program.")],
+    signature: Annotated[str | None, flags.SIGNATURE] = None,
     optimizer: Annotated[str, Option(help=f"One of: {', '.join(OPTIMIZERS)}.")] = "gepa",
     option: Annotated[
         list[str] | None, Option(metavar="NAME=VALUE", help="A setting of the optimizer, as k=8.")
@@ -53,7 +54,9 @@ def optimize(
     as_json: flags.JsonFlag = False,
 ) -> None:
     """Improve a program on data, and save it."""
-    program, model, llm = prompt.program(signature), solver.model(), solver.llm
+    from strop.search.compiling.compilation import CompileOptions
+
+    model, llm = solver.model(), solver.llm
     # Another model of the same provider is at the same endpoint, and of no other is it known.
     same = llm and reflection_llm and llm.partition("/")[0] == reflection_llm.partition("/")[0]
     endpoint = solver if same else flags.ModelFlags()
@@ -62,17 +65,28 @@ def optimize(
     if reflector and reflector not in chosen.models():
         raise strop.ConfigError(f"{type(chosen).__name__} has no use for --reflection-llm.")
     options, metrics = running.options(llm=model, cluster=cluster), None
-    if chosen.needs.metric or llm or scoring.scorer or test:
+    if is_python(source):
+        task, *others = tasks_of(source, signature, prompt, solver, scoring, reading)
+        if others:
+            raise strop.ConfigError(f"{source} has several tasks. Choose one, as in {source}:TASK.")
+        program, data, metrics = task.program, task.data, task.scorer
+        own = {k: v for k, v in task.options.items() if k in CompileOptions.__annotations__}
+        options = own | on_top_of(task, options)
+    elif not signature:
+        raise strop.ConfigError('A data file needs --signature "inputs -> outputs".')
+    elif chosen.needs.metric or llm or scoring.scorer or test:
         if not llm:
             raise strop.ConfigError("Scoring needs a model. Pass --llm provider/model.")
         metrics = scoring.metrics()
     elif scoring.target:
         options["columns"] = options.get("columns", {}) | {scoring.target: "target"}
+    if signature:
+        program, data = prompt.program(signature), reading.read(Path(source))
     _check_destination(out)
 
     options |= {"valset": val and reading.read(val), "testset": test and reading.read(test)}
     with contextlib.redirect_stdout(sys.stderr):
-        tuned = strop.compile(program, chosen, reading.read(data), metrics, **options)
+        tuned = strop.compile(program, chosen, data, metrics, **options)
     result = strop.optimization_result(tuned)
     code = _exit_code(result, require_better)
     saved, said = _save(tuned, out, replace_old=code == exits.Exit.OK)
