@@ -21,6 +21,10 @@ class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
+    def do_GET(self):
+        listed = {"data": [{"id": name} for name in self.server.models]}
+        self.reply(200, "application/json", json.dumps(listed).encode())
+
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         self.server.bodies.append(body)
@@ -36,6 +40,9 @@ class Handler(BaseHTTPRequestHandler):
             if body.get("stream") or "alt=sse" in self.path:
                 kind = "application/x-ndjson" if events.lines else "text/event-stream"
                 sent = b"".join(events.encoded())
+        self.reply(status, kind, sent)
+
+    def reply(self, status, kind, sent):
         self.send_response(status)
         self.send_header("content-type", kind)
         self.send_header("content-length", str(len(sent)))
@@ -53,7 +60,7 @@ def serve(answer=lambda body: "Hello"):
         server.request_queue_size = 128
         server.server_bind()
         server.server_activate()
-        server.answer, server.bodies = answer, []
+        server.answer, server.bodies, server.models = answer, [], []
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:

@@ -323,3 +323,22 @@ def test_what_cannot_be_pickled_is_refused_before_any_call():
     with pytest.raises(strop.ConfigError, match="The program.* cannot be sent.*_thread.lock"):
         strop.evaluate(program, words(1, 2, 3), MATCH, llm=llm, concurrency=ONE_WORKER)
     assert llm.requests == []
+
+
+def test_an_apps_own_calls_are_traced_and_swapped_on_a_worker_but_take_no_budget():
+    def app(word):
+        import requests
+
+        body = {"model": "m", "messages": [{"role": "user", "content": f"Say: {word}"}]}
+        return requests.post(url, json=body).json()["choices"][0]["message"]["content"]
+
+    with stand_in.serve(lambda call: call.text) as server:
+        url = f"{server.url}/chat/completions"
+        program = strop.module_fn("word -> answer", app, prompts={"ask": "Say: {word}"})
+        program = program.update({"prompts.ask": "{word}"})
+        result = strop.evaluate(program, words(1, 2), MATCH, concurrency=ONE_WORKER)
+        assert (result.scores, result.spent.total_tokens) == ([1, 1], 30)
+        with pytest.raises(strop.ConfigError, match="budget cannot be kept.*Ray"):
+            budget = strop.Budget(max_calls=9)
+            strop.evaluate(program, words(1, 2, 3), MATCH, concurrency=ONE_WORKER, budget=budget)
+        assert len(server.calls) == 3

@@ -5,7 +5,6 @@ with nothing in it but loopback.
 """
 
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -13,17 +12,9 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from isolation import loopback_only
 
 CASES = Path(__file__).with_name("cluster_cases.py")
-
-
-def loopback_only():
-    """The start of a command that runs in a network with only loopback."""
-    for flags in ("-n", "-rn"):
-        start = ["unshare", flags, "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-        if shutil.which("unshare") and not subprocess.run([*start, "true"]).returncode:
-            return start
-    pytest.skip("Ray is run only in a network namespace, and `unshare` and `ip` cannot make one.")
 
 
 def run_isolated(*arguments):

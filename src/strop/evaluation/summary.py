@@ -49,7 +49,9 @@ def _facts(run: ScoredLog) -> list[tuple[str, str]]:
         lines.append(("warning", f"{shown:,} of the rows {are} among the program's demos"))
     for role, spend in totals.spend.items():
         if spend.used.calls or role == SOLVER:
-            lines.append((role, str(spend.used)))
+            lines.append(
+                (role, str(spend.used) if spend.used.calls else "no calls seen, cost unknown")
+            )
     if run.usage.calls:
         replayed = f"{totals.replayed:,} of {_count(totals.answered, 'answer')}"
         differs = run.spent.calls != run.usage.calls

@@ -135,6 +135,23 @@ def test_each_epoch_model_and_routing_header_is_a_request_of_its_own():
     assert len(server.bodies) == 6 + 3 + 3
 
 
+def test_another_model_loaded_behind_the_same_name_is_asked_afresh():
+    with serve() as server:
+        for server.models in (["small.gguf"], ["small.gguf"], ["large.gguf"]):
+            run(plain(server, "local"))
+    assert len(server.bodies) == 6
+
+
+def test_a_billed_reply_that_strop_has_no_use_for_still_reaches_the_app():
+    paused = {"content": [], "stop_reason": "pause_turn"}
+    with serve(lambda body: paused | {"usage": {"input_tokens": 3, "output_tokens": 4}}) as server:
+        create = anthropic.Anthropic(base_url=server.url, api_key=KEY).messages.create
+        options = {"model": CLAUDE, "max_tokens": 9}
+        result = run(lambda question: create(messages=turns(question)[1:], **options).stop_reason)
+    assert set(result.get_samples().result) == {"pause_turn"}
+    assert (len(server.bodies), result.spent.total_tokens) == (3, 21)
+
+
 def test_tools_that_the_app_ran_are_in_the_trace():
     def model(body):
         asked = [("c1", "find", {"order": 7})]
@@ -296,10 +313,10 @@ def test_behind_a_service_cost_is_unknown_and_nothing_is_stored(path, tmp_path):
 
 
 def test_a_credential_in_the_body_is_not_stored():
-    tool = {"type": "mcp", "server_label": "crm", "authorization": "tok-5f3a9c1e77"}
+    tool = {"type": "mcp", "server_label": "crm", "authorization": "tok-5f3a9c1e77d2b4"}
     with serve() as server:
         create = openai.OpenAI(base_url=server.url, api_key=KEY).responses.create
-        extra = {"mcp_servers": [{"authorization_token": "tok-0b2d4e6f88"}]}
+        extra = {"mcp_servers": [{"authorization_token": "tok-0b2d4e6f88a1c3"}]}
         result = run(
             lambda question: (
                 create(model=GPT, input=question, tools=[tool], extra_body=extra).output_text

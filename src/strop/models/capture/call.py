@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import math
 import re
 import zlib
 from collections.abc import Awaitable, Callable, Mapping
@@ -15,15 +16,17 @@ from strop.models.capture import reading
 from strop.models.client import call_model
 from strop.models.limiter import MAX_LIMIT
 from strop.models.protocol import ModelProfile, OnText, Reply, Request
+from strop.models.providers.endpoints import Access
 from strop.models.providers.errors import Rejection
+from strop.models.providers.loaded import loaded_model, ollama_digest
 from strop.models.wire.base import arguments_of, from_json
 from strop.models.wire.schemas import Json
 from strop.runtime.calls.scope import SyncCall, current, scoped
-from strop.runtime.calls.trace import Recorder
+from strop.runtime.calls.trace import Branch, Recorder
 from strop.runtime.calls.tracing import span
 from strop.runtime.concurrency.bridge import call_user, run_sync
 from strop.runtime.concurrency.threads import threads
-from strop.runtime.encoding import to_json
+from strop.runtime.encoding import digest, to_json
 from strop.runtime.errors import (
     AccessError,
     CallError,
@@ -33,11 +36,11 @@ from strop.runtime.errors import (
     StropError,
 )
 from strop.runtime.messages import Message
-from strop.runtime.secrets import redact
+from strop.runtime.secrets import redact, redact_keys
 from strop.runtime.usage import Usage
 
-Answer = tuple[int, Mapping[str, str], bytes]
-"""The status, headers and decoded body of a response."""
+Answer = tuple[int, Mapping[str, str], bytes, Any]
+"""The status, headers and decoded body of a response, and the response if it can be read again."""
 Attempt = Callable[[], Answer | Awaitable[Answer]]
 Errors = type[Exception] | tuple[type[Exception], ...]
 
@@ -57,8 +60,8 @@ class CapturedCall:
         self.body = to_json(body)
         self.swapped = self.body if any(swap.changes for swap, _ in self.carried) else None
         """The body to send, if it is not the app's."""
-        asked = to_json([target.url, reading.deciding_headers(headers)]) + self.body
-        self.key = hashlib.sha256(asked).hexdigest()
+        self.identity = digest([target.url, target.name, reading.deciding_headers(headers)])
+        self._digest = hashlib.sha256(self.body).hexdigest()[:32]
         self.prompt, self.turns = reading.request_in(body)
         self._repeatable = not body.get("conversation")  # that is kept, and added to, by the server
         self._outcome: Answer | Exception | None = None
@@ -94,16 +97,17 @@ class CapturedCall:
         self._attempt, recorder = attempt, current().recorder
         assert recorder
         # strop has done the retrying, so the SDK's own retries get the same failure at once.
-        outcome = recorder.given_up.get(self.key)
+        outcome = recorder.given_up.get(key := self.identity + self._digest)
         if outcome is None:
             try:
                 outcome = await self._ask(recorder)
             except (CallError, AccessError) as error:
                 outcome = self._outcome or _as_answer(error)
                 if isinstance(outcome, tuple):
-                    outcome = outcome[0], {**outcome[1], "x-should-retry": "false"}, outcome[2]
+                    status, headers, body, _ = outcome
+                    outcome = status, _unframed(headers) | {"x-should-retry": "false"}, body, None
                 if isinstance(outcome, Exception) or outcome[0] != 200:
-                    recorder.given_up[self.key] = outcome
+                    recorder.given_up[key] = outcome
         if isinstance(outcome, Exception):
             raise outcome
         return outcome
@@ -123,29 +127,47 @@ class CapturedCall:
                 stack.enter_context(span("module", swap.name, values, swap.path))
                 for swap, values in self.carried
             ]
-            said = await call_model(self, self.prompt, self.turns)
+            # The trace leaves out some of a body, such as an image's address. The draw must not.
+            draw = (scope.branch or Branch()).draw(self._digest)
+            said = await call_model(self, self.prompt, self.turns, draw)
             for step in steps:
                 step.outputs = said.content or list(said.tool_calls)
         if self._paid and scope.client and recorder.closed:
             scope.client.untraced.append(self._paid)
         if self._paid and isinstance(self._outcome, tuple):
-            return self._outcome
+            status, headers, body, own = self._outcome
+            return status, headers if own else _unframed(headers), body, own
         content_type, _, body = zlib.decompress(said.response or b"").partition(b"\n")
-        return 200, {"content-type": content_type.decode()}, body
+        return 200, {"content-type": content_type.decode()}, body, None
 
     async def profile(self) -> ModelProfile:
         blocking = current().blocking  # then no slot that another row holds would come free
         return ModelProfile(
-            identity=self.key if self._repeatable else None,
+            identity=self.identity if self._repeatable else None,
+            loaded=self._loaded if self.target.local else None,
+            timeout=math.inf,  # the app's client has its own
             queue=f"{self.target.url} {self.name}{' blocking' * blocking}",
             first_limit=2 if self.name.startswith("ollama/") else 16,
             max_limit=MAX_LIMIT if blocking else None,
         )
 
+    async def _loaded(self, last: str) -> str:
+        """Which model a local server has under this name now."""
+        provider, _, model = self.name.partition("/")
+        key = self.headers.get("authorization", "").rpartition(" ")[2]
+        kind = "ollama" if provider == "ollama" else "compatible"
+        try:
+            endpoint = Access(kind, self.target.local, key).resolve()
+            if provider == "ollama":
+                return await ollama_digest(endpoint, model)
+            return await loaded_model(endpoint, model, None, last)
+        except StropError:  # the app's own request will show what is wrong, if anything is
+            return last
+
     async def complete(self, request: Request, on_text: OnText | None = None) -> Reply:
         self._outcome = None
         try:
-            status, given, body = await call_user(self._attempt)
+            self._outcome = status, headers, body, _ = await call_user(self._attempt)
         except self._broken as error:
             self._outcome = error
             why = redact(f"{type(error).__name__}: {error}")
@@ -154,9 +176,7 @@ class CapturedCall:
                 retryable=True,
                 unreachable=isinstance(error, self._unreachable),
             ) from None
-        headers = {n: value for name, value in given.items() if (n := name.lower()) not in _FRAMING}
-        body, content_type = redact(body), headers.get("content-type", "")
-        self._outcome = status, headers, body
+        content_type = headers.get("content-type", "")
         try:
             if status >= 300:
                 raise Rejection(status, body, headers)
@@ -170,7 +190,7 @@ class CapturedCall:
         if usage.cost is None:
             self._paid = usage = replace(usage, cost=self.cost(usage))
         # What to make of a reply that was cut off or refused is the app's own business.
-        response = zlib.compress(b"%b\n%b" % (content_type.encode(), body), 1)
+        response = zlib.compress(b"%b\n%b" % (content_type.encode(), redact_keys(body)), 1)
         said = reply.message
         return Reply(
             Message(said.role, said.content, (), said.tool_calls, response=response), usage
@@ -194,8 +214,14 @@ def _trace_tools(turns: tuple[Message, ...], recorder: Recorder) -> None:
                 event.error = Failure(StropError.cause, said.content) if said.is_error else None
 
 
+def _unframed(headers: Mapping[str, str]) -> dict[str, str]:
+    """Without those that are no longer true of a body that has been read."""
+    return {name.lower(): value for name, value in headers.items() if name.lower() not in _FRAMING}
+
+
 def _as_answer(error: Exception) -> Answer:
     """A failure that has no response: strop's own timeout, or one that is replayed from a log."""
     logged = re.search(r"answered HTTP (\d+)", str(error))
     status = int(logged[1]) if logged else 504 if Failure.of(error).provider_failed else 400
-    return status, {"content-type": "application/json"}, to_json({"error": {"message": str(error)}})
+    body = to_json({"error": {"message": str(error)}})
+    return status, {"content-type": "application/json"}, body, None

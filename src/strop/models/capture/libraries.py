@@ -57,7 +57,9 @@ def _patch_httpx(httpx: Any) -> None:
         return httpx.Request("POST", request.url, **fields)
 
     def response(request: Any, answer: "Answer", streamed: bool) -> Any:
-        status, headers, body = answer
+        status, headers, body, own = answer
+        if own:
+            return own
         made = httpx.Response(
             status, headers=headers, stream=httpx.ByteStream(body), request=request
         )
@@ -73,7 +75,7 @@ def _patch_httpx(httpx: Any) -> None:
 
         def attempt() -> "Answer":
             got = send(client, outgoing(request, call), **options | {"stream": False})
-            return got.status_code, got.headers, got.content
+            return got.status_code, got.headers, got.content, got
 
         return response(request, call.answer(attempt), options.get("stream", False))
 
@@ -84,7 +86,7 @@ def _patch_httpx(httpx: Any) -> None:
 
         async def attempt() -> "Answer":
             got = await asend(client, outgoing(request, call), **options | {"stream": False})
-            return got.status_code, got.headers, got.content
+            return got.status_code, got.headers, got.content, got
 
         return response(request, await call.aanswer(attempt), options.get("stream", False))
 
@@ -106,10 +108,10 @@ def _patch_requests(requests: Any) -> None:
 
         def attempt() -> "Answer":
             got = send(session, request, **options)
-            return got.status_code, got.headers, got.content
+            return got.status_code, got.headers, got.content, None
 
         made = requests.Response()
-        made.status_code, headers, body = call.answer(attempt)
+        made.status_code, headers, body, _ = call.answer(attempt)
         made.headers.update(headers)
         made.raw, made.encoding, made.reason = (
             io.BytesIO(body),
@@ -146,7 +148,7 @@ def _patch_aiohttp(aiohttp: Any) -> None:
 
         async def attempt() -> "Answer":
             async with await send(session, "POST", request.url, **options | changed) as got:
-                return got.status, got.headers, await got.read()
+                return got.status, got.headers, await got.read(), None
 
         made = _aiohttp_response(aiohttp, request, await call.aanswer(attempt))
         check = options.get("raise_for_status")
@@ -163,7 +165,7 @@ def _aiohttp_response(aiohttp: Any, request: Any, answer: "Answer") -> Any:
     """aiohttp has no public way to make a response that came over no connection."""
     from multidict import CIMultiDict, CIMultiDictProxy
 
-    status, headers, body = answer
+    status, headers, body, _ = answer
     loop = asyncio.get_running_loop()
     made = object.__new__(aiohttp.ClientResponse)
     made.method, made.status, made.reason = "POST", status, reasons.get(status, "")

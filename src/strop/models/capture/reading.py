@@ -1,6 +1,5 @@
 """What an app's request asks of which model, and what the answer to it says."""
 
-import contextlib
 import functools
 import re
 from collections.abc import AsyncIterator, Iterator, Mapping
@@ -12,6 +11,7 @@ from strop.models.prices import Price, list_price
 from strop.models.protocol import Reply
 from strop.models.providers.endpoints import PROVIDERS, public, remember_key, remember_url
 from strop.models.providers.errors import UNREADABLE, Rejection, read_body, unreadable
+from strop.models.providers.loaded import is_private
 from strop.models.wire.anthropic import Anthropic
 from strop.models.wire.base import ReportedError, Wire, count, from_json, read_object
 from strop.models.wire.chat_completions import ChatCompletions
@@ -60,6 +60,8 @@ class Target:
     wire: Wire | None
     turns_key: str
     price: Price | None
+    local: str | None
+    """The base address of a server that may load another model under the same name."""
 
 
 def target_of(url: str, body: Json) -> Target | None:
@@ -72,20 +74,17 @@ def target_of(url: str, body: Json) -> Target | None:
 @functools.lru_cache(256)
 def _target(url: str, model: str) -> Target:
     remember_url(url)
-    _, maker, wire, turns_key = next(api for api in _APIS if re.search(api[0], url))
+    path, maker, wire, turns_key = next(api for api in _APIS if re.search(api[0], url))
     host = urlsplit(url).netloc.replace("localhost", "127.0.0.1")
     hosts = {urlsplit(each.url or "").netloc: name for name, each in PROVIDERS.items()}
     provider = hosts.get(host) or _provider_at(url)
     price = list_price(provider or maker, model)
     # At an address that nobody knows, a model with the maker's own name is taken to be the maker's.
     provider = provider or (maker if price or maker != "openai" else "compatible")
-    return Target(
-        f"{provider}/{model}",
-        public(url),
-        wire(provider, model) if wire else None,
-        turns_key,
-        price,
-    )
+    base = re.split(path, url)[0]
+    local = base if provider == "ollama" or (maker == "openai" and is_private(url)) else None
+    made = wire(provider, model) if wire else None
+    return Target(f"{provider}/{model}", public(url), made, turns_key, price, local)
 
 
 def _provider_at(url: str) -> str | None:
@@ -146,12 +145,11 @@ async def reply_in(target: Target, content_type: str, body: bytes) -> Reply:
         body = to_json(whole)
     try:
         return read_body(wire.reply, body, target.url)
-    except ProviderError:
-        with contextlib.suppress(*UNREADABLE):
-            if (whole := from_json(body)).get("usage") or whole.get("usageMetadata"):
-                # It is paid for, and an app may make use of what strop cannot, such as a pause.
-                return Reply(Message("assistant", ""), Usage(1))
-        raise
+    except ProviderError as error:
+        if error.usage.total_tokens is None:
+            raise
+        # It is paid for, and an app may make use of what strop cannot, such as a pause.
+        return Reply(Message("assistant", ""), error.usage)
 
 
 def _embeddings(body: bytes) -> Reply:

@@ -17,9 +17,11 @@ from strop.runtime.errors import AccessError, ProviderError, suggest
 
 def may_be_swapped(endpoint: Endpoint) -> bool:
     """Whether it is an OpenAI-style server on this machine or a private network."""
-    if endpoint.access.provider not in ("compatible", "openai"):
-        return False
-    host = urlsplit(endpoint.url).hostname or ""
+    return endpoint.access.provider in ("compatible", "openai") and is_private(endpoint.url)
+
+
+def is_private(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
     try:
         return not ipaddress.ip_address(host).is_global
     except ValueError:
