@@ -106,19 +106,26 @@ def test_with_epochs_a_label_is_for_one_answer():
     assert strop.calibrate(scored).ci == pytest.approx((0.6, 0.6))
 
 
-@pytest.mark.parametrize(("encoding", "delimiter"), [("utf-8-sig", ","), ("cp1252", ";")])
-def test_a_sheet_hides_the_grades_and_survives_a_spreadsheet(encoding, delimiter):
-    scored = run(lambda n: f"={kind(n)} café\n@cmd: we would be glad to see you.", size=40)
+def test_a_sheet_hides_the_grades_and_keeps_its_labels_as_it_grows():
+    scored = run(lambda n: f"={kind(n)} café\n@cmd", size=40)
     log, sheet = scored.log_path.read_bytes(), strop.label_sheet(scored, 30)
     lines = lines_of(sheet)
     assert list(lines[0]) == ["id", "epoch", "input", "answer", "label", "note", "key"]
-    assert all(re.fullmatch(r"'=\w+ café\n'@cmd.*", line["answer"]) for line in lines)
-    before = strop.calibrate(scored, fill_in(sheet, encoding, delimiter))
-    assert before.n_labels == 30
+    assert all(re.fullmatch(r"'=\w+ café\n'@cmd \d+", line["answer"]) for line in lines)
+    before = strop.calibrate(scored, fill_in(sheet, "utf-8-sig", ";"))
     more = lines_of(strop.label_sheet(scored, 35))
     assert [line["answer"] for line in more[:30]] == [line["answer"] for line in lines]
-    assert (len(more), strop.calibrate(scored).mean_score) == (35, before.mean_score)
+    assert (before.n_labels, len(more)) == (30, 35)
+    assert strop.calibrate(scored).mean_score == before.mean_score
     assert scored.log_path.read_bytes() == log
+
+
+def test_a_sheet_in_an_unclear_code_page_is_read_but_not_rewritten():
+    scored = run(lambda n: f"={kind(n)} café\n@cmd", size=40)
+    sheet = fill_in(strop.label_sheet(scored, 30), "cp1252", ";")
+    assert strop.calibrate(scored).n_labels == 30
+    with pytest.raises(strop.DataError, match="Save it as UTF-8"):
+        strop.label_sheet(scored, 35, sheet)
 
 
 @settings(max_examples=15, suppress_health_check=[HealthCheck.function_scoped_fixture])

@@ -228,9 +228,10 @@ def _widened(
     )
     whole = [x + y for x, y in zip(filled, influence, strict=True)]
     # Neither part allows for errors that related rows share, or that go with the judge's grade.
-    counted = _variance(filled, units) + sum(run.variance for run in runs)
-    t = float(stdtrit(max(1, len(set(units)) - 1), (1 + level) / 2))
-    rest = t * math.sqrt(max(0.0, _variance(whole, units) - counted))
+    tail = (1 + level) / 2
+    t, z = float(stdtrit(max(1, len(set(units)) - 1), tail)), NormalDist().inv_cdf(tail)
+    needed = t * t * (_variance(whole, units) - _variance(filled, units))
+    rest = math.sqrt(max(0.0, needed - z * z * sum(run.variance for run in runs)))
     down, up = (
         math.hypot(end - estimate, rest, *(run.margin(side * runs[run], level) for run in runs))
         for side, end in zip((-1, 1), rows, strict=True)
