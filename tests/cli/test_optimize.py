@@ -43,6 +43,11 @@ def test_it_goes_from_a_data_file_to_a_saved_program(optimize, server):
     assert strop.module(SIGNATURE).load("out.json").instructions == "Always agree."
 
 
+def test_a_judge_of_the_same_provider_shares_the_address(optimize, server):
+    optimize(*server.flags, "--optimizer", "labeled", "--judge", "compatible/judge")
+    assert {call.body["model"] for call in server.calls} == {"small", "judge"}
+
+
 def test_labelled_demos_need_no_model(optimize):
     code, out, _ = optimize("--optimizer", "labeled", "--option", "k=3")
     assert (code, len(strop.module(SIGNATURE).load("out.json").demos)) == (0, 3)

@@ -101,6 +101,12 @@ class ModelFlags:
             raise strop.ConfigError("The variable that --api-key-env names is not set.")
         return strop.chat(self.llm, base_url=self.base_url, api_key=key, **keywords(self.settings))
 
+    def beside(self, name: str | None) -> "strop.Model | None":
+        """Another model. One of the same provider is at the same endpoint, with the same key."""
+        if name and self.llm and name.partition("/")[0] == self.llm.partition("/")[0]:
+            return ModelFlags(name, self.base_url, self.api_key_env).model()
+        return ModelFlags(name).model()
+
 
 @dataclass(frozen=True)
 class ScorerFlags:
@@ -118,12 +124,12 @@ class ScorerFlags:
     judge: Annotated[str | None, Option(help="The model that grades. Default: --llm.")] = None
     target: Annotated[str | None, Option(help="The column with the right answers.")] = None
 
-    def metrics(self) -> "dict[str, strop.Metric]":
+    def metrics(self, solver: ModelFlags) -> "dict[str, strop.Metric]":
         """The named scorers. Each is given those of the arguments that it takes."""
         from strop.runtime.checks import check_names
 
         given = keywords(self.scorer_arg) | ({"target": self.target} if self.target else {})
-        given |= {"scorer_chat": strop.chat(self.judge)} if self.judge else {}
+        given |= {"scorer_chat": solver.beside(self.judge)} if self.judge else {}
         if "pattern" in given:  # text, even if it looks like a number
             given["pattern"] = pairs(self.scorer_arg)["pattern"]
         makers: list[tuple[str | None, Callable[..., strop.Metric]]] = []

@@ -2,7 +2,6 @@
 
 import contextlib
 import sys
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -57,10 +56,7 @@ def optimize(
     from strop.search.compiling.compilation import CompileOptions
 
     model, llm = solver.model(), solver.llm
-    # Another model of the same provider is at the same endpoint, and of no other is it known.
-    same = llm and reflection_llm and llm.partition("/")[0] == reflection_llm.partition("/")[0]
-    endpoint = solver if same else flags.ModelFlags()
-    reflector = replace(endpoint, llm=reflection_llm, settings=None).model()
+    reflector = solver.beside(reflection_llm)
     chosen = _optimizer(optimizer, flags.keywords(option), reflector)
     if reflector and reflector not in chosen.models():
         raise strop.ConfigError(f"{type(chosen).__name__} has no use for --reflection-llm.")
@@ -77,7 +73,7 @@ def optimize(
     elif chosen.needs.metric or llm or scoring.scorer or test:
         if not llm:
             raise strop.ConfigError("Scoring needs a model. Pass --llm provider/model.")
-        metrics = scoring.metrics()
+        metrics = scoring.metrics(solver)
     elif scoring.target:
         options["columns"] = options.get("columns", {}) | {scoring.target: "target"}
     if signature:

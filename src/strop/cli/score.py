@@ -40,5 +40,5 @@ def score(
         output=output,
         inputs=inputs,
     )
-    run = partial(strop.score, reading.read(data), scoring.metrics(), **options)
+    run = partial(strop.score, reading.read(data), scoring.metrics(judging), **options)
     gating.run([run], running.dir, as_json)

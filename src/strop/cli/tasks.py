@@ -28,14 +28,16 @@ def tasks_of(
             raise strop.ConfigError(
                 "For a Python file, --target, --judge and --scorer-arg need --scorer."
             )
-        metrics = chosen and scoring.metrics()
+        metrics = chosen and scoring.metrics(solver)
         if signature or prompt.instructions or prompt.cot or any(vars(reading).values()):
             raise strop.ConfigError(f"{file} sets the program and its data. Change them there.")
         tasks = _tasks_in(Path(file), task_name)
         for task in tasks:
             task.scorer, task.program = metrics or task.scorer, prompt.loaded(task.program)
     elif signature and solver.llm:
-        tasks = [strop.Task(prompt.program(signature), reading.read(Path(file)), scoring.metrics())]
+        tasks = [
+            strop.Task(prompt.program(signature), reading.read(Path(file)), scoring.metrics(solver))
+        ]
     else:
         raise strop.ConfigError(
             'A data file needs --signature "inputs -> outputs" and --llm provider/model.'
