@@ -40,7 +40,8 @@ class Estimate(Reported):
     def report(self) -> Report:
         parts = {role: part for role, part in self.by_role.items() if part.calls or role == SOLVER}
         parts |= {"all": self.usage} if len(parts) > 1 else {}
-        facts = [(label, f"about {part}") for label, part in parts.items()]
+        unknown = "unknown: any calls are made by your own code"
+        facts = [(role, f"about {part}" if part.calls else unknown) for role, part in parts.items()]
         facts.append(("leaves out", "cached replies, repairs, loops, images and hidden reasoning"))
         return Report(f"{self.name}: an estimate for {self.samples:,} samples", facts)
 
