@@ -59,6 +59,22 @@ def test_it_works_with_its_default_optimizer_and_with_demos():
     assert {demo.verdict for demo in shown.grader.demos} == {"pass", "fail"}
 
 
+def test_faithfulness_is_tuned_on_what_each_row_retrieved():
+    def checks(request):
+        assert "<context>\nPassage" in request.messages[-1].content
+        claims = [] if "Passage 7" in request.text else [{"claim": "It is so.", "supported": True}]
+        return {"claims": claims}
+
+    rag = strop.rag_module("n -> answer", lambda query, k: [f"Passage {query}"])
+    judge = strop.model_graded_faithfulness(scorer_chat=strop.scripted(checks))
+    run = strop.evaluate(rag, ROWS[:30], judge, llm=strop.scripted("So."))
+    labels = [{"id": n + 1, "label": 0.75} for n in range(30)]
+    assert strop.calibrate(run, labels).mean_score == 0.75
+    labels = [label | {"label": 1 - n % 2 / 2} for n, label in enumerate(labels)]
+    tuned = strop.align(judge, run, labels, optimizer=strop.BootstrapFewShot())
+    assert 0.5 < strop.optimization_result(tuned).held_out.before < 1
+
+
 def test_too_few_labels_or_a_rule_are_refused_before_any_call():
     run, llm = strop.evaluate(BOT, ROWS[:10], polite()), strop.scripted(model)
     with pytest.raises(strop.DataError, match="needs 20 labels"):

@@ -4,7 +4,7 @@ import sys
 from dataclasses import replace
 from typing import Any, Unpack
 
-from strop.calibration.labels import Labels
+from strop.calibration.labels import LabelFile
 from strop.comparison.compare import Comparable, as_evaluation
 from strop.data.strata import stratify
 from strop.engine.options import RunOptions, check_options, lists_options
@@ -46,7 +46,7 @@ def align(
     if not isinstance(judge, Judge):
         raise ConfigError(f"align tunes one of the model_graded judges, not {judge!r:.60}.")
     run = as_evaluation(run)
-    rows = _rows(judge, Labels(run[metric] if metric else run, labels), options.get("cluster"))
+    rows = _rows(judge, LabelFile(run[metric] if metric else run, labels), options.get("cluster"))
     seen = [row for row in rows if row["key"] in judge.tuned_on]
     fresh = [row for row in rows if row["key"] not in judge.tuned_on]
     if len(fresh) < _FEWEST_LABELS:
@@ -61,7 +61,8 @@ def align(
     )
 
     def agreement(prediction: Prediction, expected: Row) -> Score:
-        gap = abs(judge.read(prediction).value - expected.label)
+        grade = judge.read(prediction)
+        gap = abs(grade.value - expected.label) if grade.applicable else 1.0
         said = expected.get("verdict", f"a score of {expected.label:g}")
         feedback = f"People gave: {said}. {expected.note or ''}".strip()
         return Score(gap == 0 if judge.values else 1 - gap, feedback)
@@ -77,7 +78,7 @@ def align(
     return replace(judge, grader=grader, tuned_on=(*judge.tuned_on, *used))
 
 
-def _rows(judge: Judge, labels: Labels, cluster: str | None) -> list[dict[str, Any]]:
+def _rows(judge: Judge, labels: LabelFile, cluster: str | None) -> list[dict[str, Any]]:
     """Each labelled answer as the judge's case, with the verdict that people would have given."""
     log, found, rows = labels.run.log, labels.read()[0], []
     verdicts = {float(value): verdict for verdict, value in judge.values.items()}

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from strop.calibration.labels import Label, Labels
+from strop.calibration.labels import Label, LabelFile
 from strop.comparison.compare import Comparable, as_evaluation
 from strop.display.report import Report, TableSection, first_of
 from strop.display.text import number, numbers, one_line
@@ -40,7 +40,7 @@ def calibrate(
     >>> checked.mean_score, checked.ci, checked.agreement, checked.disagreements
     """
     run = as_evaluation(run)
-    return Calibration(Labels(run[metric] if metric else run, labels), cluster)
+    return Calibration(LabelFile(run[metric] if metric else run, labels), cluster)
 
 
 @dataclass(frozen=True)
@@ -60,10 +60,10 @@ class Disagreement:
 class _LabelledScores(Scores):
     """A judge's scores with people's labels beside them."""
 
-    def __init__(self, labels: Labels) -> None:
+    def __init__(self, labels: LabelFile) -> None:
         vars(self).update(vars(labels.run.metric_scores))
         vars(self).pop("statistic", None)
-        self.labels, (self.found, self.stale) = labels, labels.read()
+        self.file, (self.found, self.stale) = labels, labels.read()
         self.tuned_on = set(self.metric.identity.get("tuned_on", ()))
 
     def by_row(self, statistic: Statistic[Any]) -> Iterator[Any]:
@@ -74,7 +74,7 @@ class _LabelledScores(Scores):
             yield [self.judged(n, x) for n, x in scores.items() if x is not None] or None
 
     def judged(self, position: int, score: float) -> Judged:
-        key, label = self.labels.keys.get(position), self.found.get(position)
+        key, label = self.file.keys.get(position), self.found.get(position)
         if key is None:  # There is no answer, whoever judges.
             return Judged(score, score, _KNOWN)
         if label and key in self.tuned_on:  # The judge has seen it, so it speaks for no other.
@@ -92,12 +92,12 @@ class _LabelledScores(Scores):
         return CalibratedMean(super().statistic_among(runs).scale)
 
     def _borrows_from(self, other: "_LabelledScores") -> bool:
-        ours, theirs = self.labels.source, other.labels.source
+        ours, theirs = self.file.source, other.file.source
         same = ours is theirs or (hasattr(ours, "suffix") and str(ours) == str(theirs))
         return same and self._untied() != other._untied()
 
     def _untied(self) -> set[str]:
-        return {self.labels.keys[n] for n, label in self.found.items() if not label.tied}
+        return {self.file.keys[n] for n, label in self.found.items() if not label.tied}
 
 
 class Calibration(Evaluation):
@@ -107,7 +107,7 @@ class Calibration(Evaluation):
     other rows like them, as comparisons are. `uncorrected` is the run as the judge scored it.
     """
 
-    def __init__(self, labels: Labels, cluster: str | None) -> None:
+    def __init__(self, labels: LabelFile, cluster: str | None) -> None:
         self.uncorrected = run = labels.run
         if not isinstance(run.statistic, Mean):
             raise ConfigError(f"Only a judge's mean score can be calibrated, not {run.metric}.")
@@ -193,7 +193,7 @@ class Calibration(Evaluation):
         facts = [
             ("people", f"{mean} (95% interval {low} to {high}; {least} to {most} on new rows)"),
             ("judge", number(self.uncorrected.mean_score)),
-            ("labels", f"{self.n_labels:,} of {len(self._scores.labels.keys):,} answers{besides}"),
+            ("labels", f"{self.n_labels:,} of {len(self._scores.file.keys):,} answers{besides}"),
             ("agreement", f"{number(self.agreement)} (kappa {number(self.kappa)})"),
             ("misses", f"{len(self.misses):,} scored worse than people did"),
             ("false passes", f"{len(self.false_passes):,} scored better than people did"),
@@ -234,7 +234,7 @@ class Calibration(Evaluation):
                 f"{stale:,} are for answers that this run did not give, and the {labels:,} that "
                 "carry over are no fair sample. Label the changed answers: see label_sheet."
             )
-        if labels < min(_FEWEST_LABELS, len(self._scores.labels.keys) or 1):
+        if labels < min(_FEWEST_LABELS, len(self._scores.file.keys) or 1):
             tuned = " Those that tuned the judge do not count." * bool(self._scores.tuned_on)
             return f"It takes at least {_FEWEST_LABELS}, and {labels} fit this run.{tuned}"
         bare = [s for s in self._correction.strata if s.labels < min(2, s.size)]

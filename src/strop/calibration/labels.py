@@ -54,7 +54,7 @@ def _lines(table: Table) -> Iterator[tuple[tuple[str, int, int], dict[str, Any]]
         yield (table.name, row, line), {names[name]: cells[name] for name in names}
 
 
-class Labels:
+class LabelFile:
     """The labels of one run's answers. `source` is by default a file beside its log."""
 
     def __init__(self, run: Evaluation, source: Any = None) -> None:
@@ -78,7 +78,7 @@ class Labels:
     @cached_property
     def draw(self) -> list[int]:
         """The positions in a random order, which is the same for every run on these rows."""
-        if self.run.status != "complete":
+        if self.run.provisional:
             raise ConfigError(f"The run is {self.run.status}. Finish it, and then draw from it.")
         return sorted(self.keys, key=self.keys.__getitem__)
 
@@ -188,5 +188,5 @@ def label_sheet(
     >>> label_sheet(run, 100, "labels.csv")
     """
     check_count("rows", rows)
-    labels = Labels(as_evaluation(run), path)
+    labels = LabelFile(as_evaluation(run), path)
     return labels.write({position: {} for position in labels.draw[:rows]})

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from strop.calibration.labels import Labels
+from strop.calibration.labels import LabelFile
 from strop.comparison.compare import compare
 from strop.display.text import inert
 from strop.evaluation.rows import shown
@@ -29,7 +29,7 @@ class Documents:
         self._files: dict[str, Path] = {}
         self._followers: dict[str, Follower] = {}
         self._searches: dict[str, tuple[object, SearchRecord]] = {}
-        self._labelling: tuple[object, Labels] | None = None
+        self._labelling: tuple[object, LabelFile] | None = None
 
     def get(self, address: Sequence[str]) -> bytes:
         """The JSON at an address such as `["run", NAME, "0"]`, or JSON that says what is wrong."""
@@ -118,11 +118,11 @@ class Documents:
                 row[part] = shown(row[part])
         return data
 
-    def _labels(self, name: str, metric: str) -> Labels:
+    def _labels(self, name: str, metric: str) -> LabelFile:
         follower = self._caught_up(name)
         version = name, metric, follower.edition, follower.log.size
         if not self._labelling or self._labelling[0] != version:
-            self._labelling = version, Labels(follower.evaluation()[metric])
+            self._labelling = version, LabelFile(follower.evaluation()[metric])
         return self._labelling[1]
 
     def _caught_up(self, name: str) -> Follower:

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from strop.calibration.labels import Labels
+from strop.calibration.labels import LabelFile
 from strop.log.records import TracedSample
 from strop.runtime.errors import StorageError
 from strop.scoring.judges.case import with_transcripts
@@ -25,7 +25,7 @@ class GivenLabel(msgspec.Struct):
 decode = msgspec.json.Decoder(GivenLabel).decode
 
 
-def to_label(labels: Labels, place: int | None) -> dict[str, Any]:
+def to_label(labels: LabelFile, place: int | None) -> dict[str, Any]:
     """The answer at this place in the draw, or else the first that has no label."""
     draw, identity = labels.draw, labels.metric.identity
     found = labels.read()[0] if labels.source.exists() else {}
@@ -54,7 +54,7 @@ def to_label(labels: Labels, place: int | None) -> dict[str, Any]:
     return document
 
 
-def save(labels: Labels, given: GivenLabel) -> None:
+def save(labels: LabelFile, given: GivenLabel) -> None:
     position = next((at for at in labels.draw if labels.keys[at] == given.key), None)
     if position is None:
         raise StorageError("This answer is no longer in the run, so its label was not saved.")

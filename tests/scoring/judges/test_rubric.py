@@ -116,6 +116,18 @@ def test_the_command_takes_rubrics_by_name(command):
     assert {n: s["mean"] for n, s in json.loads(out)["scores"].items()} == {"tone": 1, "maths": 0}
 
 
+def test_the_command_grades_stored_conversations(command):
+    def answer(call):
+        return {"reasoning": "", "verdict": "pass" if "tool: Bag 7" in call.text else "fail"}
+
+    Path("traffic.jsonl").write_text(json.dumps({"messages": CHAT}))
+    with serve(answer) as server:
+        model = "--llm", "compatible/m", "--base-url", server.url
+        words = "--output", "messages", "--rubric", "tone=Is polite", "--json"
+        code, out, _ = command("score", "traffic.jsonl", *model, *words)
+    assert (code, json.loads(out)["scores"]["tone"]["mean"]) == (0, 1)
+
+
 def test_faithfulness_without_any_context_is_an_error_and_not_a_score():
     with pytest.raises(strop.MetricError, match="context="):
         strop.model_graded_faithfulness(scorer_chat=claims(oslo=True))({"answer": "Oslo"}, {})

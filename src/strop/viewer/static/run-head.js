@@ -40,7 +40,8 @@ export function runHead(run, metric, params) {
     ],
     CLOSED_ROW,
   );
-  const canLabel = !isExport && summary?.status === "complete" && run.metrics.length > 0;
+  const isOver = ["complete", "decided"].includes(summary?.status);
+  const canLabel = !isExport && isOver && run.metrics.length > 0;
   const labelling = addressOf(["label", run.file, run.metrics[metric]]);
   const labelLink = canLabel && h("a.button", { href: labelling, "data-press": "l" }, "Label");
   return [
