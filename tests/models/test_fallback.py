@@ -73,3 +73,13 @@ def test_it_can_be_recorded(tmp_path):
     for record in (True, False):
         replaying = strop.recorded(llm, tmp_path / "calls.jsonl", record=record)
         assert strop.module("q -> a", llm=replaying)(q="1")["a"] == "b"
+
+
+def test_a_ray_worker_gets_a_proxy_for_each_model_and_no_key():
+    from strop.engine.ray.pickling import Serializer
+
+    driver, worker = Serializer(on_driver=True), Serializer(on_driver=False)
+    llm = strop.fallback(*(strop.chat(f"openai/{name}", api_key=canned.KEY) for name in "ab"))
+    sent = driver.dumps(llm)
+    assert canned.KEY.encode() not in sent
+    assert driver.loads(worker.dumps(worker.loads(sent).models)) == llm.models

@@ -199,7 +199,8 @@ def read_body(read: Callable[[bytes], T], body: bytes, origin: str) -> T:
 def unreadable(origin: str, error: Exception, body: bytes = b"") -> ProviderError:
     if isinstance(error, RecursionError):
         return ProviderError("The reply is nested too deeply to read.", status=200)
-    start = f" It starts: {body[:120].decode(errors='replace')!r}" if body else ""
+    shown = redact(body[:_READ].decode(errors="replace"))[:120]
+    start = f" It starts: {shown!r}" if body else ""
     why = redact(f"{type(error).__name__}: {error}")
     message = f"Cannot read the reply from {origin} ({why:.200}).{start}"
     return ProviderError(message, status=200, retryable=True)
