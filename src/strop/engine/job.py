@@ -155,7 +155,7 @@ async def _solve(
         sample.tool_errors = tuple(
             f"{e.name}: {e.error.message:.200}" for e in failed if e.error and e.kind == "tool"
         )
-    sample.latency_ms = branch.clock
+    sample.latency_ms = branch.clock if recorder.timed else None
     sample.replayed = bool(sample.usage.calls and not spent.calls)
     return prediction
 

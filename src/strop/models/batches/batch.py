@@ -98,7 +98,7 @@ class Batch:
                 self.status = Status(True, 0, failure=Rejection(429, str(error)))
                 record.keys.clear()
                 return
-            said = str(error) if isinstance(error, StropError) else repr(error)
+            said = str(error) if isinstance(error, StropError) else f"{error!r}."
             advice = f" Run again to attach to it, or delete {self.path} to send it anew."
             advice *= self.path.exists()
             self.error = AccessError(f"Cannot {doing} {queue.name}: {said}{advice}")

@@ -99,10 +99,12 @@ class BatchClient(Client):
         """Until a run has `finished`, a rerun without the cache needs every round's batches."""
         for task in self._tasks:
             task.cancel()
+        out_of_time = self.meter and (self.meter.seconds_left or 0) < 0
+        finished = finished and not (self._out or out_of_time)
         for batch in (batch for queue in self._queues.values() for batch in queue.batches):
             if batch.results:
                 batch.results.close()
-            if finished and not self._out and batch.record.keys & self._used:
+            if finished and (batch.ended or batch.record.keys & self._used):
                 batch.record.keys -= self._used
                 batch.record.save(batch.path)
 
@@ -156,9 +158,10 @@ class BatchClient(Client):
                 except StropError as failure:
                     error = failure
                 error.usage = billed = billed + error.usage
+                if isinstance(batch := done.result(), Batch) and not batch.error:
+                    batch.record.keys.discard(key)  # it may have been a reply with no answer
                 if not (isinstance(error, ProviderError) and error.retryable):
                     raise error
-                batch = done.result()
                 if batch.lines and not batch.overflowed and (retries := retries - 1) < 0:
                     raise error
                 self.retries, self.last_fault = self.retries + 1, str(error)
