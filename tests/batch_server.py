@@ -176,8 +176,12 @@ class BatchServer:
         if batch.provider == "openai":
             full = {"data": [{"code": "token_limit_exceeded", "message": "Enqueued token limit"}]}
             return {
-                **{"id": id, "object": "batch", "created_at": 1, "completion_window": "24h"},
-                **{"endpoint": "/v1/responses", "input_file_id": "f"},
+                "id": id,
+                "object": "batch",
+                "created_at": 1,
+                "completion_window": "24h",
+                "endpoint": "/v1/responses",
+                "input_file_id": "f",
                 "status": "in_progress" if state == "running" else state,
                 "metadata": {"label": batch.label},
                 "request_counts": {"total": total, "completed": good, "failed": bad},
@@ -188,7 +192,10 @@ class BatchServer:
         if batch.provider == "anthropic":
             counts = {"processing": total - good - bad, "succeeded": good, "errored": bad}
             return {
-                **{"id": id, "type": "message_batch", "created_at": TIME, "expires_at": TIME},
+                "id": id,
+                "type": "message_batch",
+                "created_at": TIME,
+                "expires_at": TIME,
                 "processing_status": "in_progress" if state == "running" else "ended",
                 "request_counts": counts | {"canceled": 0, "expired": 0},
                 "results_url": f"{self.results_at}/v1/messages/batches/{id}/results",

@@ -69,14 +69,16 @@ def test_anthropic():
             made = sdk.messages.batches.create(requests=requests)
             (line,) = sdk.messages.batches.results(made.id)
         assert line.result.type == "succeeded"
-        assert_same(ours, server, "x-api-key", "anthropic-version")
+        assert_same(ours, server)
 
 
 def test_gemini():
     with serve() as server:
         ours, batch = run(server, "gemini")
         data = ours["POST", "/upload/v1beta/files?upload_id=7"][1]
-        with genai.Client(api_key=KEY, http_options={"base_url": server.url}) as sdk:
+        with genai.Client(
+            api_key=KEY, http_options={"base_url": server.url, "api_version": "v1beta"}
+        ) as sdk:
             file = sdk.files.upload(file=io.BytesIO(data), config={"mime_type": "jsonl"})
             made = sdk.batches.create(
                 model="m", src=file.name, config={"display_name": batch.label}

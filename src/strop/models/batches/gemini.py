@@ -30,11 +30,12 @@ class Batches(BatchApi):
         root, version, _ = route.url.path.rsplit("/", 2)
         route.url = route.url.with_path(f"{root}/upload/{version}/files", keep_query=True)
         headers = route.options["headers"]
+        file = {"mime_type": "jsonl", "size_bytes": len(data)}
         start = {"protocol": "resumable", "command": "start"}
         start |= {"header-content-length": str(len(data)), "header-content-type": "jsonl"}
         route.options["headers"] = {**headers, **_upload_headers(start)}
         try:
-            async with await route.send(to_json({"file": {"mimeType": "jsonl"}})) as started:
+            async with await route.send(to_json({"file": file})) as started:
                 # Only the query is taken, so that the key stays at the configured address.
                 route.url = route.url.update_query(URL(started.headers["x-goog-upload-url"]).query)
         except NETWORK_ERRORS as error:
