@@ -62,7 +62,7 @@ def truth(rates: Rates, labels: int) -> dict[str, float]:
 def draw(world: tuple[Rates, Rates], design: tuple[int, ...], trials: int) -> Iterator[list]:
     """For each trial, both classifiers' rows. A cluster's rows have one target."""
     rows, labels, epochs, size = design
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng([WORLDS.index(world), *design])
     targets = rng.choice(labels, (trials, rows // size), p=shares(labels)).repeat(size, axis=1)
     shared = rng.normal(size=(trials, rows // size)).repeat(size, axis=1)[..., None]
     shape, targets = (2, trials, rows, epochs), targets[..., None]

@@ -7,6 +7,7 @@ from strop.cli import flags
 _EXTRAS = {
     "inspect": "inspect_ai",
     "local": "mistralrs",
+    "math": "math_verify",
     "mcp": "mcp",
     "otel": "opentelemetry",
     "parquet": "pyarrow",

@@ -13,6 +13,7 @@ from strop.data.readers.grid import Header
 from strop.data.readers.rows import MAX_COLUMNS, SourceRow, error_at
 from strop.data.spool import Spool
 from strop.runtime.errors import DataError, suggest
+from strop.runtime.terminal import inert
 
 _DELIMITED = (".csv", ".tsv", ".tab", ".txt")
 _JSON = (".json", ".jsonl", ".ndjson")
@@ -106,7 +107,7 @@ class Table:
         return self.parts([range(len(self))[at]])[0]
 
     def __repr__(self) -> str:
-        return f"<Table of {len(self):,} rows: {', '.join(self.layout)}>"
+        return inert(f"<Table of {len(self):,} rows: {', '.join(self.layout)}>")
 
 
 def read_data(

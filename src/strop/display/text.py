@@ -1,19 +1,10 @@
 """Showing results in a terminal or a notebook, with other people's text made inert."""
 
 import math
-import re
 
-# Control codes move the cursor or retitle the window, and direction marks reorder what follows.
-# Surrogates and the last two are no characters at all, and XML refuses them.
-_ACTIVE = re.compile(
-    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
-)
+from strop.runtime.terminal import inert as inert
+
 _NOISE = 10  # decimals, beyond which two figures differ only by rounding
-
-
-def inert(text: str) -> str:
-    """`text` with whatever a terminal would act on spelled out. Newlines and tabs stay."""
-    return _ACTIVE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def one_line(text: str, width: int = 80) -> str:

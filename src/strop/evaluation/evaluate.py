@@ -10,6 +10,7 @@ from strop.evaluation.run import EvaluateOptions, Run
 from strop.programs.module import Module
 from strop.runtime.concurrency.bridge import call_user, run_sync
 from strop.runtime.errors import MetricError
+from strop.runtime.terminal import inert
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -54,6 +55,6 @@ async def arun_dataset(
     evaluation = await Run(program, data, None, options).solve()
     if reason := evaluation.stop_reason:
         done = f"{evaluation.totals.finished:,} of {evaluation.n_samples:,}"
-        warnings.warn(f"The run is partial, with {done} answers: {reason}.", stacklevel=2)
+        warnings.warn(f"The run is partial, with {done} answers: {inert(reason)}.", stacklevel=2)
     frame: pd.DataFrame = await call_user(evaluation.get_samples)
     return frame

@@ -89,7 +89,7 @@ class Stopper:
         runs = [self.baseline[name] for name in shared]
         shown = self.start.demo_rows or self.baseline.log.start.demo_rows
         mostly_paired = 2 * len(self._partners) >= max(self.baseline.n_rows, len(self._jobs))
-        bounded = all(can_stop(r.statistic, r.row_values) for r in runs)
+        bounded = all(can_stop(r.statistic, r.row_values) and not r.n_not_applicable for r in runs)
         return bool(runs) and bounded and mostly_paired and not shown
 
     def _note_lost_in_baseline(self) -> None:
@@ -113,7 +113,9 @@ class Stopper:
         units = {row: n for n, unit in enumerate(self._units[:seen]) for row in unit}
         for name in names:
             statistic = shared_statistic([theirs[name], ours[name]])
-            old, new = (list(scores[name].by_row(statistic)) for scores in (theirs, ours))
+            old, new = (
+                list(scores[name].compared().by_row(statistic)) for scores in (theirs, ours)
+            )
             rows = [row for row in units if None not in (old[self._partners[row]], new[row])]
             test = PairedTest(
                 statistic,

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from strop.runtime.encoding import digest, to_text
 from strop.runtime.errors import ConfigError, suggest
 from strop.runtime.messages import Attachment, Message
+from strop.runtime.terminal import inert
 from strop.signatures.field import Field
 from strop.signatures.media import History
 from strop.signatures.record import Record
@@ -28,7 +29,7 @@ class Rendered:
     schema: dict[str, Any] | None
 
     def __str__(self) -> str:
-        return "\n\n".join(f"[{message.role}]\n{message.content}" for message in self.messages)
+        return inert("\n\n".join(f"[{turn.role}]\n{turn.content}" for turn in self.messages))
 
 
 def system_turn(signature: Signature[Any], instructions: str) -> Message:

@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from strop.runtime.secrets import redact
+from strop.runtime.terminal import inert
 from strop.runtime.usage import NO_USAGE, Usage
 
 
@@ -24,6 +25,9 @@ class StropError(Exception):
 
     usage: Usage = NO_USAGE
     """What the provider billed for a call that failed this way."""
+
+    def __str__(self) -> str:
+        return inert(super().__str__())  # it may quote a file or a provider, and ends up printed
 
 
 class ConfigError(StropError, ValueError):
@@ -177,7 +181,7 @@ class Failure(msgspec.Struct, frozen=True, omit_defaults=True):
         return Failure(MetricError.cause, self.message if plain else str(self), self.blame)
 
     def __str__(self) -> str:
-        return f"{self.cause}: {self.message}"
+        return inert(f"{self.cause}: {self.message}")
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

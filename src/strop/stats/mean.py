@@ -15,10 +15,9 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import NormalDist
 
-from strop.runtime.errors import ConfigError
 from strop.stats.scale import Scale
 from strop.stats.signs import flip_chance
-from strop.stats.statistic import LEVEL, Clusters, Interval
+from strop.stats.statistic import LEVEL, Clusters, Interval, tail_of
 
 _HEADROOM = 1.5  # The most extreme score seen is not the most extreme there is.
 _FINE = 0.03  # Scores count as half measurement once their squared deviations add up to this.
@@ -53,7 +52,7 @@ class Mean:
     def interval(
         self, values: Sequence[float], clusters: Clusters = None, level: float = LEVEL
     ) -> Interval:
-        tail = _tail(level)
+        tail = tail_of(level)
         if not _has_mean(values):
             return math.nan, math.nan
         floor, ceiling = _range(values, self.scale)
@@ -212,7 +211,7 @@ class MeanDifference:
 
     def interval(self, level: float = LEVEL, *, times: float = 1.0) -> Interval:
         """The interval, or what it would be with `times` as many rows that are just like these."""
-        tail = _tail(level)
+        tail = tail_of(level)
         if math.isnan(self.estimate):
             return math.nan, math.nan
         differences, gains, losses = (
@@ -244,7 +243,7 @@ class MeanDifference:
 
     def times_to_settle(self, level: float) -> float:
         normal, margin = NormalDist(), self.resolution(level)
-        with_power = 2 * normal.cdf(normal.inv_cdf(_tail(level)) + normal.inv_cdf(0.8)) - 1
+        with_power = 2 * normal.cdf(normal.inv_cdf(tail_of(level)) + normal.inv_cdf(0.8)) - 1
 
         def settled(times: float) -> bool:
             low, high = self.interval(level if margin else with_power, times=times)
@@ -287,9 +286,3 @@ def _root(a: float, b: float, c: float) -> float:
 
 def _has_mean(values: Sequence[float]) -> bool:
     return len(values) > 0 and math.isfinite(sum(values))
-
-
-def _tail(level: float) -> float:
-    if not 0 < level < 1:
-        raise ConfigError(f"level is a probability between 0 and 1, such as 0.95, not {level!r}.")
-    return (1 + level) / 2

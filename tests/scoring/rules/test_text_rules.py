@@ -277,3 +277,35 @@ def test_an_integer_matches_only_itself(a, b, form):
         assert passes(metric, form.format(a), str(a))
         for other in {b, -a, abs(a) % 10, abs(a) % 1000} - {a}:
             assert not passes(metric, form.format(a), str(other))
+
+
+@pytest.mark.parametrize(
+    ("answer", "target", "right"),
+    [
+        ("Answer - 4", "4", True),
+        ("**Result** – 4", "4", True),
+        ("Answer - 4", "-4", False),
+        ("x - 4", "4", False),
+        ("\\theta - 4", "4", False),
+        ("not - valid", "valid", False),
+        ("Maybe yes, maybe no", "no", False),
+        ("It could be Porto, it could be Lisbon", "Lisbon", False),
+        ("Maybe it is a trick. Maybe Lisbon", "Lisbon", True),
+        ("So $\\boxed{\\dfrac{\\sqrt{5}}{3}}$.", "\\frac{\\sqrt{5}}{3}", True),
+        ("\\boxed{\\text{\\textbf{(B)}}}", "B", True),
+        ("\\boxed{\\left(1, 2\\right)}", "(1, 2)", True),
+        ("\\boxed{4100}", "4,\\!100", True),
+        ("\\boxed{2 \\frac13}", "2\\frac{1}{3}", True),
+        ("\\boxed{2\\frac{1}{3}}", "21/3", False),
+    ],
+)
+def test_pauses_guesses_and_latex(answer, target, right):
+    assert passes(strop.detect_match(), answer, target) == right
+
+
+@pytest.mark.parametrize(("wordy", "hinted"), [(5, True), (1, False)])
+def test_the_summary_says_when_many_failed_answers_state_the_target_elsewhere(wordy, hinted):
+    answers = ["Lisbon is the capital."] * wordy + ["Lisbon", "Not Lisbon, I think.", "Porto"]
+    rows = [{"q": n, "output": answer, "target": "Lisbon"} for n, answer in enumerate(answers)]
+    summary = str(strop.score(rows, strop.detect_match()))
+    assert (f"{wordy} of the {wordy + 2} answers" in summary) == hinted

@@ -8,11 +8,13 @@ import atexit
 import contextlib
 import faulthandler
 import json
+import math
 import os
 import re
 import subprocess
 import sys
 import threading
+from typing import Any
 
 SECONDS = 5
 _MEMORY = 2 << 30
@@ -67,6 +69,12 @@ def _as_latex(text: str, may_be_prose: bool) -> str:
     return text if marked else rf"\boxed{{{text.strip().removesuffix('.')}}}"
 
 
+def _decimals(parsed: list[Any]) -> int:
+    """math-verify rounds to six decimals, at which all small numbers are equal."""
+    sizes = [abs(float(each)) for each in parsed if getattr(each, "is_Number", False)]
+    return 5 - math.floor(math.log10(min([0.1, *filter(None, sizes)])))
+
+
 def _serve() -> None:
     from math_verify import parse, verify
 
@@ -83,7 +91,9 @@ def _serve() -> None:
         faulthandler.dump_traceback_later(seconds, exit=True)  # its thread needs no GIL
         given = parse(_as_latex(answer, True), parsing_timeout=None)
         wanted = (parse(_as_latex(target, False), parsing_timeout=None) for target in targets)
-        equal = any(verify(each, given, timeout_seconds=None) for each in wanted)
+        equal = any(
+            verify(each, given, _decimals([*each, *given]), timeout_seconds=None) for each in wanted
+        )
         faulthandler.cancel_dump_traceback_later()
         print(json.dumps(equal), file=replies, flush=True)
 

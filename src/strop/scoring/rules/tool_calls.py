@@ -21,20 +21,22 @@ _ARGUMENTS = ("arguments", "args", "kwargs", "input", "parameters")
 def metric_tool_calls(
     *,
     ordered: bool = False,
-    extra_calls: bool | Iterable[str] = False,
+    extra_calls: bool = False,
     extra_arguments: bool = False,
+    ignore: str | Iterable[str] = (),
     target: str | None = None,
 ) -> Metric:
     """Whether the program made the calls that the target column lists, and no others.
 
     Each is a tool's name, or `{"name": ..., "arguments": {...}}`. `extra_calls` allows other calls,
-    of any tool or of those it names. `extra_arguments` allows arguments that are not listed.
+    and `extra_arguments` other arguments. `ignore` names tools that do not count on either side.
 
-    >>> evaluate(agent, rows, metric_tool_calls(ordered=True, extra_calls=["search"]))
+    >>> evaluate(agent, rows, metric_tool_calls(ordered=True, ignore=["search"]))
     """
     if not isinstance(extra_calls, bool):
-        extra_calls = [extra_calls] if isinstance(extra_calls, str) else sorted(extra_calls)
-    return _ToolCalls(target, ordered, extra_calls, extra_arguments)
+        raise MetricError("`extra_calls` is True or False. Name tools with ignore=.")
+    ignored = [ignore] if isinstance(ignore, str) else sorted(ignore)
+    return _ToolCalls(target, ordered, extra_calls, extra_arguments, ignored)
 
 
 class _Call(NamedTuple):
@@ -50,8 +52,9 @@ class _Call(NamedTuple):
 class _ToolCalls(Metric):
     field: str | None
     ordered: bool = False
-    extra_calls: bool | Collection[str] = False
+    extra_calls: bool = False
     extra_arguments: bool = False
+    ignore: Collection[str] = ()
 
     name = "metric_tool_calls"
     sees_trace = True
@@ -63,14 +66,14 @@ class _ToolCalls(Metric):
                 "The row has no trace, so its tool calls are not known. "
                 "For a stored conversation, use strop.score."
             )
-        made = _made(trace)
-        wanted = _wanted(row[need_column(self.field or TARGET, vars(row))])
+        both = _wanted(row[need_column(self.field or TARGET, vars(row))]), _made(trace)
+        wanted, made = ([call for call in calls if call.name not in self.ignore] for calls in both)
         pairs = pair_off(wanted, made, self._fits)
         missing = [call for n, call in enumerate(wanted) if n not in pairs]
         others = [call for n, call in enumerate(made) if n not in pairs.values()]
         faults = [self._why_missing(call, others) for call in missing]
-        if self.extra_calls is not True:
-            told = {*(self.extra_calls or ()), *(call.name for call in missing)}
+        if not self.extra_calls:
+            told = {call.name for call in missing}
             faults += [f"Did not expect {call}." for call in others if call.name not in told]
         rest = iter(made)
         in_order = (any(self._fits(call, got) for got in rest) for call in wanted)
