@@ -40,6 +40,7 @@ from .models.recorded import recorded as recorded
 from .models.scripted import scripted as scripted
 from .optimizers.better_together import BetterTogether as BetterTogether
 from .optimizers.bootstrap import BootstrapFewShot as BootstrapFewShot
+from .optimizers.cheaper import Cheaper as Cheaper
 from .optimizers.copro import COPRO as COPRO
 from .optimizers.gepa.evolution import GEPA as GEPA
 from .optimizers.grid import aoptimize_grid as aoptimize_grid
@@ -59,6 +60,7 @@ from .programs.modules.assertions import with_assertions as with_assertions
 from .programs.modules.attempts import best_of_n as best_of_n
 from .programs.modules.attempts import refine as refine
 from .programs.modules.conversation import conversation as conversation
+from .programs.modules.ensemble import cascade as cascade
 from .programs.modules.ensemble import ensemble as ensemble
 from .programs.modules.multi_chain import multi_chain_comparison as multi_chain_comparison
 from .programs.modules.pipeline import pipeline as pipeline

@@ -32,7 +32,7 @@ def test_the_table_has_every_combination_and_the_best_is_returned():
 def test_clear_losers_are_dropped_and_the_gain_is_confirmed():
     _, result = search(sorter, {"instructions": ["Be nice.", HELPFUL]}, data=rows(100))
     assert result.trials.status.tolist() == ["dropped", "dropped", "chosen"]
-    assert result.trials.rows[1] < result.trials.rows[2] == 80
+    assert result.trials.rows.max() < 80
     assert result.verdict == "better"
 
 
@@ -99,3 +99,15 @@ def test_a_bad_grid_is_an_error_before_any_call(grid, message):
     with pytest.raises(strop.StropError, match=message):
         search(two_steps(), grid, llm=llm)
     assert not llm.requests
+
+
+def test_each_trial_shows_its_own_cost_and_two_metrics_give_a_front():
+    strong = strop.scripted(lambda request: request.text.split()[1], price=(10, 10))
+    weak = strop.scripted(solve, price=(1, 1))
+    metrics = {"right": right, "fruit": lambda p, e: float(p.kind == "fruit")}
+    _, result = search(sorter, {"llm": [strong, weak]}, metrics, rows(45), llm=None)
+    table = result.trials
+    assert table.calls.tolist() == table.rows.tolist()
+    assert table.cost.sum() == pytest.approx(result.usage.cost)
+    assert table.cost_per_row.tolist() == pytest.approx(table.tokens * [10e-6, 1e-6] / table.rows)
+    assert result.front.to_numpy().ravel().tolist() == pytest.approx([1, 1 / 3, 1 / 3, 1])

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -16,7 +17,10 @@ from strop.display.text import numbers
 from strop.evaluation.result import Evaluation
 from strop.evaluation.rows import groups_of
 from strop.runtime.encoding import plain, to_text
+from strop.stats.margins import Margin, margins_by_metric
 from strop.stats.statistic import corrected_level, take
+
+_GOOD_ENOUGH = 0.03
 
 
 @dataclass(frozen=True)
@@ -40,8 +44,10 @@ class Ranking(Gated):
     >>> ranking.standings[0].label, ranking.winner, ranking.between(0, 2).verdict
     """
 
-    def __init__(self, pairing: Pairing) -> None:
+    def __init__(self, pairing: Pairing, margin: Margin = None) -> None:
         self.pairing = pairing
+        first = str(pairing.sides[0].evaluation.metric)
+        self.margin = {first: _GOOD_ENOUGH} if margin is None else margin
         self.n_pairs = math.comb(len(pairing.sides), 2)
         self.level = corrected_level(pairing.level, self.n_pairs)
         self.notes = [note.text for note in pairing.notes]
@@ -77,6 +83,41 @@ class Ranking(Gated):
         clear = all(self.between(first.index, other.index).verdict == "worse" for other in others)
         return first if clear and not self.reason else None
 
+    def cheapest(self, margin: Margin = None) -> RankedRun | None:
+        """The cheapest run that is shown to lose less than `margin` against the leader.
+
+        By default that is 0.03 on the first metric. A run of unknown cost is never the cheapest.
+        """
+        return self._cheapest(Gate(margin=self.margin if margin is None else margin))
+
+    def _cheapest(self, gate: Gate) -> RankedRun | None:
+        leader = self.standings[0]
+        priced = [run for run in self.standings if self._costs[run.index] is not None]
+        for run in sorted(priced, key=lambda run: self._costs[run.index] or 0.0):
+            checks = [] if run is leader else self.between(leader.index, run.index).checks(gate)
+            if all(check.outcome == "passed" for check in checks):
+                return None if self.reason else run
+        return None
+
+    @cached_property
+    def _costs(self) -> list[float | None]:
+        return [side.per_answer()["cost"] for side in self.pairing.sides]
+
+    def _cheapest_facts(self) -> Iterator[tuple[str, str]]:
+        leader, run, maybe = self.standings[0], self.cheapest(), self._cheapest(Gate())
+        margins = margins_by_metric(self.margin, list(self.between(0, 1).metrics))
+        within = ", ".join(f"{size:g} on {name}" for name, size in margins.items())
+        if run:
+            ours, theirs = self._costs[run.index], self._costs[leader.index]
+            share = f", at {ours / theirs:.0%} of its cost" if ours and theirs else ""
+            held = f"is shown to be within {within} of the leader"
+            why = f"as nothing cheaper {held}" if run is leader else f"which {held}{share}"
+            yield "cheapest", f"{run.label}, {why}"
+        if maybe and maybe is not run:
+            yield "undecided", f"{maybe.label} is cheaper and not shown to be worse. Add rows."
+        if (run or maybe) and (unknown := self._costs.count(None)):
+            yield "unpriced", f"{unknown} of the runs, which may be cheaper. Give them a price."
+
     @cached_property
     def reason(self) -> str | None:
         """Why some of the runs are incomparable, if they are."""
@@ -95,6 +136,7 @@ class Ranking(Gated):
             "comparable": not self.reason,
             "reason": self.reason,
             "winner": self.winner and self.winner.index,
+            "cheapest": (cheapest := self.cheapest()) and cheapest.index,
             "standings": [
                 {"index": each.index, "rank": each.rank}
                 | words.side_as_data(self.pairing.sides[each.index])
@@ -122,6 +164,7 @@ class Ranking(Gated):
                 "intervals",
                 f"{100 * self.level:.4g}% each, corrected for {self.n_pairs} pairs{metrics}",
             ),
+            *self._cheapest_facts(),
         ]
         tables = [self._standings_table(), *map(self._against, dict.fromkeys([leader.index, 0]))]
         tables += [self._against(0, other.sides[0].evaluation.metric) for other in pairing.others]

@@ -34,6 +34,7 @@ _SETTINGS = (
     *("presence_penalty", "frequency_penalty", "repetition_penalty", "seed", "stop"),
 )
 _SURELY_MISSPELT = 0.85  # the similarity to a known setting above which another name is refused
+_FRONT_ROWS = 100
 
 
 @lists_options
@@ -124,8 +125,12 @@ class GridSearch(Optimizer):
             trials.append(search.add(_applied(start.program, point), start, note=note))
             trials[-1].facts = shown | trials[-1].facts
         trials = list(dict.fromkeys([*trials, start]))
-        if self.race:
-            trials = await racing.race(search, trials, effort=1)
+        search.front = trials if len(search.objectives) > 1 else []
+        if self.race and len(trials) > 1:
+            await racing.race(search, trials, effort=1)
+            # The race goes by the first metric, and one that it dropped may lead on another.
+            await search.score(search.front, search.val[:_FRONT_ROWS])
+            return search.best
         try:
             await search.score(trials, search.val)
         finally:  # if it is cut short, the rows that all ran on still choose

@@ -64,9 +64,22 @@ def _encoded(program: Saveable) -> bytes:
     return to_loadable_json({path: _state(part) for path, part in tree.walk(program)})
 
 
+def read_state(path: str | os.PathLike[str]) -> State:
+    return FORMAT.read(path, _Saved).modules
+
+
+def adds_cascade(state: State, program: Saveable) -> bool:
+    """Whether the state is that of a cascade with programs like this one as its parts."""
+    strong = {path for path in state if path.partition(".")[0] == "strong"}
+    own = {tree.join("strong", path) for path, _ in tree.walk(program)}
+    return state.get("", {}).get("type") == "Cascade" and strong == own
+
+
 def load(program: M, path: str | os.PathLike[str], vectorizer: "Vectorizer | None" = None) -> M:
     """The program with a saved state, or an error that lists every way in which they differ."""
-    state = FORMAT.read(path, _Saved).modules
+    state = read_state(path)
+    if adds_cascade(state, program):
+        raise StorageError(f"{path} holds a cascade. Use strop.Cheaper.load(program, path, llms).")
     parts = dict(tree.walk(program))
     problems = [
         f"{address!r} is saved, but not in the program" for address in state if address not in parts

@@ -20,8 +20,9 @@ SUFFIX = ".search.json"
 SearchStatus = Literal["running", "complete", "partial", "interrupted", "failed"]
 """A search is partial if a budget or an outage cut it short."""
 
-SearchVerdict = Literal[Verdict, "unconfirmed", "unchanged"]
-"""Unconfirmed if the held-out rows gave no verdict, and unchanged if nothing beat the original."""
+SearchVerdict = Literal[Verdict, "unconfirmed", "unchanged", "cheaper"]
+"""Unconfirmed if the held-out rows gave no verdict, unchanged if nothing beat the original, and
+cheaper if the winner costs less and is shown to stay within a margin."""
 
 
 class TrialRecord(msgspec.Struct, frozen=True, kw_only=True):
@@ -41,6 +42,8 @@ class TrialRecord(msgspec.Struct, frozen=True, kw_only=True):
     failures: int
     spend: Usage
     """What the whole search had used when this candidate was first scored, or else made."""
+    usage: Usage | None = None
+    """What the candidate itself used on its `rows`."""
     changes: State
     """The fields of its `state()` that differ from the original's."""
     facts: dict[str, Any] = {}
@@ -58,6 +61,26 @@ class HeldOut(msgspec.Struct, frozen=True, kw_only=True):
     verdict: Verdict
     improved: int
     regressed: int
+
+
+class Saving(msgspec.Struct, frozen=True, kw_only=True):
+    """What the winner of a search for a cheaper program saves, on the held-out rows."""
+
+    holds: bool
+    """Whether it is shown to cost less, and to stay within every margin."""
+    margin: dict[str, float]
+    worst_loss: dict[str, float | None]
+    """For each metric, the largest loss that is not ruled out with 95% confidence."""
+    before: float
+    """Dollars for a call of the original."""
+    after: float
+    share: float
+    """The part of the original's cost that is saved. `ci` is its 95% interval."""
+    ci: tuple[float, float]
+    payback: int | None
+    """The calls after which the saving has paid for the search, replayed calls included."""
+    rows_needed: int | None
+    """About how many held-out rows would show it to hold, if it looks as if it does."""
 
 
 class SearchRecord(msgspec.Struct, frozen=True, kw_only=True):
@@ -91,6 +114,7 @@ class SearchRecord(msgspec.Struct, frozen=True, kw_only=True):
     """By role: solver, judge, confirmation, and the optimizer's own, such as reflection."""
     verdict: SearchVerdict
     held_out: HeldOut | None
+    saving: Saving | None = None
     notes: list[str] = []
 
     @property

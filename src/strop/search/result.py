@@ -1,7 +1,7 @@
 """What a search did, and whether it helped."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,9 +12,16 @@ from strop.display.text import inert, number, numbers
 from strop.programs.module import Module
 from strop.runtime.encoding import plain
 from strop.runtime.errors import ConfigError
-from strop.runtime.usage import Spend, Usage
+from strop.runtime.usage import NO_USAGE, Spend, Usage, dollars
 from strop.scoring.judges.judge import Judge
-from strop.search.record import HeldOut, SearchRecord, SearchStatus, SearchVerdict, TrialRecord
+from strop.search.record import (
+    HeldOut,
+    Saving,
+    SearchRecord,
+    SearchStatus,
+    SearchVerdict,
+    TrialRecord,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -50,6 +57,11 @@ class OptimizationResult(Reported):
     def held_out(self) -> HeldOut | None:
         """The winner against the original, on rows that the search never saw."""
         return self.record.held_out
+
+    @property
+    def saving(self) -> Saving | None:
+        """From `Cheaper`: what its winner saves on the held-out rows, and whether it holds."""
+        return self.record.saving
 
     @property
     def spend(self) -> dict[str, Spend]:
@@ -121,11 +133,13 @@ class OptimizationResult(Reported):
             scores = f"{' → '.join(numbers(held.before, held.after))} on {held.rows:,} rows"
             gain, interval = difference_and_range(held.difference, held.ci)
             facts.append(("held out", f"{scores}: {gain} ({interval})"))
+        facts += _saving(record.saving, record.trials[record.best]) if record.saving else ()
         chosen = record.trials[record.chosen]
         facts.append(
             ("returned", f"trial {chosen.number} ({chosen.note}), of {len(record.trials):,} tried")
         )
-        facts += [("changed", str(change)) for change in self.changes]
+        if record.verdict != "cheaper":  # there the note says it, and a cascade changes every path
+            facts += [("changed", str(change)) for change in self.changes]
         for trial, point in zip(record.front, record.front_scores, strict=True):
             listed = ", ".join(f"{name} {number(score)}" for name, score in point.items())
             facts.append(("trade-off", f"trial {trial}: {listed}"))
@@ -164,6 +178,7 @@ def with_result(result: OptimizationResult) -> Any:
 
 
 def _row(trial: TrialRecord) -> dict[str, Any]:
+    usage = trial.usage or NO_USAGE
     own = {
         "trial": trial.number,
         "parents": trial.parents,
@@ -173,16 +188,34 @@ def _row(trial: TrialRecord) -> dict[str, Any]:
         "rows": trial.rows,
         "scored_on": trial.scored_on,
         "failures": trial.failures,
-        "calls": trial.spend.calls,
-        "tokens": trial.spend.total_tokens,
-        "cost": trial.spend.cost,
+        "calls": usage.calls,
+        "tokens": usage.total_tokens,
+        "cost": usage.cost,
+        "cost_per_row": usage.cost and usage.cost / trial.rows,
     }
     more = trial.facts | (trial.scores if len(trial.scores) > 1 else {})
     return own | {f"{name}_" if name in own else name: value for name, value in more.items()}
 
 
+def _saving(saving: Saving, best: TrialRecord) -> Iterator[tuple[str, str]]:
+    if not saving.holds:
+        yield "candidate", f"trial {best.number} ({best.note})"
+    for name, loss in saving.worst_loss.items():
+        bound = "unknown" if loss is None else f"at most {number(max(loss, 0))}"
+        yield "loss", f"{bound} on {name}, with 95% confidence (margin {saving.margin[name]:g})"
+    costs = f"{dollars(1000 * saving.before)} → {dollars(1000 * saving.after)} for 1,000 calls"
+    yield "saving", f"{costs}: {saving.share:.0%} ({saving.ci[0]:.0%} to {saving.ci[1]:.0%})"
+    if saving.payback is not None:
+        yield "payback", f"the search has paid for itself after {saving.payback:,} calls"
+    if rows := saving.rows_needed:
+        yield "to settle", f"about {rows:,} held-out rows, if it is as close as it looks"
+
+
 def _verdict(record: SearchRecord) -> str:
+    if record.saving and not record.saving.holds:
+        return "unchanged: nothing is shown to cost less and to stay within the margin"
     return {
+        "cheaper": "cheaper than the original, and shown to stay within the margin",
         "better": "better than the original",
         "worse": "the winner was worse than the original, so the original is returned",
         "inconclusive": "inconclusive: the difference may be chance",

@@ -38,6 +38,7 @@ class Search:
 
     def __init__(self, runner: Runner, splits: Splits, seed: int) -> None:
         self.train, self.val, self.labels = splits.train, splits.val, splits.labels
+        self.test_size = len(splits.test)
         self.seed, self.rng = seed, random.Random(seed)
         self.objectives = runner.objectives
         """One for each metric."""

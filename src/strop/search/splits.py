@@ -10,11 +10,13 @@ from strop.engine.plan import Plan
 from strop.evaluation.rows import check_column, cluster_labels
 from strop.runtime.errors import DataError
 from strop.search.rows import Labels, SearchRow
+from strop.stats.margins import Margin
 from strop.stats.units import units_of
 
 FEWEST_TO_SPLIT = 60
 """With fewer rows than this, none is set aside for the confirmation."""
 _FEWEST_TEST, _MOST_TEST, _MOST_VAL = 20, 200, 300
+_MOST_FOR_MARGIN = 2_000
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,9 @@ class Needs:
     """The training rows it must be left with. With 0, all the rows are for choosing."""
     val: bool = True
     """Whether it chooses between candidates."""
+    margin: Margin = None
+    """If set, the winner must be shown to cost less and to lose less than this. Then most rows are
+    held out, and only `train` are kept to learn from."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,7 @@ class Splits:
     test_given: bool = False
     notes: list[str] = field(default_factory=list)
     """What was done about rows that the user's sets share."""
+    margin: Margin = None
 
     @classmethod
     def of(
@@ -75,7 +81,11 @@ class Splits:
             seen = {row.unit for row in (*train, *val)} | shown
             test = without(test, seen, "testset", "trainset, valset or the program's demos")
         elif plan.metrics:
-            if len(val) >= FEWEST_TO_SPLIT:
+            if needs.margin is not None:
+                size = min(2 * len(val or train) // 3, _MOST_FOR_MARGIN)
+                rest, test = _take(val or train, size, labels.stratum, seed)
+                train, val = (train, rest) if val else (rest, val)
+            elif len(val) >= FEWEST_TO_SPLIT:
                 val, test = _take(val, _test_size(len(val), 1 / 3), labels.stratum, seed)
             elif len(train) >= FEWEST_TO_SPLIT and len(train) - needs.train >= _FEWEST_TEST:
                 size = min(_test_size(len(train), 1 / 5), len(train) - needs.train)
@@ -86,7 +96,8 @@ class Splits:
         if needs.val and not needs.train:
             train, val = [], val + train
         elif needs.val and not val:
-            train, val = _take(train, min(len(train) // 2, _MOST_VAL), labels.stratum, seed)
+            size = max(len(train) // 2, 0 if needs.margin is None else len(train) - needs.train)
+            train, val = _take(train, min(size, _MOST_VAL), labels.stratum, seed)
             if not val:
                 raise DataError(
                     f"{labels.dataset.name} has too few distinct rows both to learn from and to "
@@ -95,7 +106,7 @@ class Splits:
         rng = random.Random(seed)
         for rows in (train, val, test):
             rng.shuffle(rows)
-        return cls(train, val, test, labels, sources[2] is not None, notes)
+        return cls(train, val, test, labels, sources[2] is not None, notes, needs.margin)
 
     @property
     def sizes(self) -> dict[str, int]:

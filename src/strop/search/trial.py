@@ -9,6 +9,7 @@ import msgspec
 
 from strop.log.records import Sample
 from strop.programs.module import Module
+from strop.programs.modules.ensemble import ballot
 from strop.runtime.usage import Usage
 from strop.search.rows import SearchRow
 from strop.stats.statistic import Labels
@@ -24,15 +25,20 @@ class Outcome(msgspec.Struct, frozen=True, gc=False):
     failed: bool
     provider_failures: int
     """How many attempts in a row the provider has failed. It is 0 once there is an answer."""
+    usage: Usage
+    """The program's own calls, without a judge's."""
+    ballot: str | None
+    """Equal for answers that agree. It is kept only where `Needs.margin` is set."""
 
     @classmethod
-    def of(cls, sample: Sample, earlier: "Outcome | None") -> "Outcome":
+    def of(cls, sample: Sample, earlier: "Outcome | None", ballots: bool) -> "Outcome":
         marks = sample.marks.values()
         values = tuple(mark.value for mark in marks)
         labels, applicable = tuple(m.labels for m in marks), tuple(m.applicable for m in marks)
         before = earlier.provider_failures if earlier else 0
         lost = before + 1 if sample.provider_failed else 0
-        return cls(values, labels, applicable, bool(sample.failure), lost)
+        answer = ballot(sample.outputs) if ballots and sample.outputs else None
+        return cls(values, labels, applicable, bool(sample.failure), lost, sample.usage, answer)
 
 
 @dataclass(eq=False, repr=False)

@@ -21,7 +21,7 @@ def units_to_add(tests: Sequence[tuple[PairedTest, float]], seen: int) -> int:
         if not test.rows:
             shortfalls.append(math.inf)
         elif not any(finding(test)) or test.hangs_on(test.lost, finding):
-            shortfalls.append(_shortfall(test, margin))
+            shortfalls.append(shortfall(test, margin))
         elif test.shows_loss(margin):
             return 0
     if not shortfalls:
@@ -34,7 +34,7 @@ def _finding(test: PairedTest, margin: float) -> tuple[bool, bool]:
     return test.shows_loss(margin), test.rules_out_loss(margin)
 
 
-def _shortfall(test: PairedTest, margin: float) -> float:
+def shortfall(test: PairedTest, margin: float) -> float:
     """About how many more rows it would take to settle, as a multiple of those so far."""
     gain, (low, high) = test.statistic.scale.sign * (test.after - test.before), test.gain
     reach = gain - low if gain > -margin else high - gain

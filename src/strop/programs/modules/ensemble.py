@@ -1,4 +1,4 @@
-"""Several modules answer the same call, and vote."""
+"""Several modules answer the same call, and vote, or call on a stronger one."""
 
 import math
 from collections import defaultdict
@@ -29,7 +29,7 @@ class Ensemble(Module[Out]):
     __saved__: ClassVar[tuple[str, ...]] = ("weights",)
 
     def __post_init__(self) -> None:
-        vars(self)["members"] = members = _members(self.members)
+        vars(self)["members"] = members = _members(self.members, "ensemble")
         if self.weights is not None:
             vars(self)["weights"] = _weights(self.weights, len(members))
         if self.reduce_fn is not None:
@@ -40,8 +40,7 @@ class Ensemble(Module[Out]):
     @cached_property
     def interface(self) -> Signature[Any]:
         """That of a member without `reasoning`, if there is one, since it may be the winner."""
-        declared = [member.interface for member in self.members]
-        return min(declared, key=lambda each: len(each.outputs) or math.inf)
+        return _narrowest(self.members)
 
     __label__ = "ensemble"
 
@@ -60,8 +59,7 @@ class Ensemble(Module[Out]):
     def _vote(self, voters: dict[Attempt[T], float]) -> T:
         camps = defaultdict(list)
         for voter in voters:
-            choice = {self.field: voter.prediction[self.field]} if self.field else voter.answer
-            camps[_ballot(choice)].append(voter)
+            camps[ballot(voter.prediction, self.field)].append(voter)
         # Rounded, so that 0.1 + 0.2 ties with 0.3.
         totals = {key: round(sum(voters[each] for each in camp), 9) for key, camp in camps.items()}
         this_call()[0].note(votes=sorted(totals.values(), reverse=True))
@@ -101,30 +99,80 @@ def ensemble(
     return Ensemble(cast(Any, members), reduce_fn, cast(Any, weights), field)
 
 
+class Cascade(Module[Out]):
+    cheap: Sequence[Module[Out]]
+    strong: Module[Out]
+    field: str | None = None
+
+    def __post_init__(self) -> None:
+        vars(self)["cheap"] = cheap = _members(self.cheap, "cascade")
+        if len(cheap) < 2:
+            raise ConfigError("A cascade needs two or more cheap programs, which may be the same.")
+        _members([*cheap, self.strong], "cascade")
+        if self.field is not None and (outputs := self.interface.outputs):
+            check_names([self.field], outputs, "output", "The cascade")
+
+    @cached_property
+    def interface(self) -> Signature[Any]:
+        return _narrowest([*self.cheap, self.strong])
+
+    __label__ = "cascade"
+
+    async def __run__(self, inputs: dict[str, Any]) -> Out:
+        attempts = await gather(partial(attempt, member, inputs) for member in self.cheap)
+        agreed = agree([None if a.error else ballot(a.prediction, self.field) for a in attempts])
+        this_call()[0].note(escalated=not agreed)
+        if agreed:
+            return attempts[0].result
+        discard(attempts)
+        return await self.strong.acall(**inputs)
+
+
+def cascade(
+    cheap: Iterable[Module[T]], strong: Module[T], *, field: str | None = None
+) -> Module[T]:
+    """Call the `cheap` programs side by side, and `strong` only if they do not all agree.
+
+    They agree on the whole answer, or on one `field`. An unusable answer agrees with none.
+
+    >>> cascade([triage.update({"llm": mini}), triage.update({"llm": flash})], triage)
+    """
+    return Cascade(cast(Any, cheap), strong, field)
+
+
+def agree(ballots: Sequence[str | None]) -> bool:
+    return None not in ballots and len(set(ballots)) == 1
+
+
 def dissenters(attempts: list[Attempt[T]], result: Any) -> list[Attempt[T]]:
     """The attempts that did not give the answer in `result`."""
-    chosen = _ballot(answer_of(as_prediction(result)))
-    return [each for each in attempts if each.error or _ballot(each.answer) != chosen]
+    chosen = ballot(as_prediction(result))
+    return [each for each in attempts if each.error or ballot(each.prediction) != chosen]
 
 
-def _ballot(answer: Mapping[str, Any]) -> str:
+def ballot(outputs: Mapping[str, Any], field: str | None = None) -> str:
+    """What is the same for answers that count as the same vote."""
+    answer = {field: outputs[field]} if field else answer_of(outputs)
     folded = {k: v.strip().casefold() if type(v) is str else v for k, v in answer.items()}
     return digest(plain(folded))
 
 
-def _members(given: Any) -> tuple[Module, ...]:
+def _narrowest(members: Iterable[Module]) -> Signature[Any]:
+    declared = [member.interface for member in members]
+    return min(declared, key=lambda each: len(each.outputs) or math.inf)
+
+
+def _members(given: Any, kind: str) -> tuple[Module, ...]:
     if not isinstance(given, Iterable) or not (members := tuple(given)):
-        raise ConfigError(f"ensemble takes a list of one or more modules, not {given!r:.60}.")
+        raise ConfigError(f"{kind} takes a list of one or more modules, not {given!r:.60}.")
     for number, member in enumerate(members):
-        check_module(member, f"Member {number} of the ensemble")
+        check_module(member, f"Member {number} of the {kind}")
     declared = [member.interface for member in members]
     inputs = {frozenset(each.inputs) for each in declared}
     answers = {frozenset(answer_names(each.outputs)) for each in declared if each.outputs}
     if len(inputs) > 1 or len(answers) > 1:
         found = "; ".join(dict.fromkeys(map(str, declared)))
-        raise ConfigError(
-            f"An ensemble's members need the same inputs and outputs. Found: {found}."
-        )
+        raise ConfigError(f"The {kind}'s members need the same inputs and outputs. Found: {found}.")
     return members
 
 

@@ -22,6 +22,7 @@ from strop.runtime.errors import BudgetError, Failure
 from strop.search.compiling.confirm import held_out
 from strop.search.compiling.preflight import check_prompts_are_sent
 from strop.search.compiling.recording import RecordKeeper
+from strop.search.margin import saving_of
 from strop.search.optimizer import Optimizer, run_optimizer
 from strop.search.record import SUFFIX, SearchStatus, write_search
 from strop.search.result import OptimizationResult
@@ -31,6 +32,7 @@ from strop.search.spending.runner import OutageError, Rollout, Runner
 from strop.search.splits import Splits
 
 _FOR_OWN_ROWS, _FOR_TESTSET = 0.15, 0.25  # the most of a budget that is kept for the confirmation
+_FOR_MARGIN = 0.75  # ruling out a small loss takes more rows than choosing does
 
 
 class CompileOptions(RunOptions, total=False):
@@ -54,7 +56,8 @@ class Compilation:
         self.meter = Meter(self.budget, count_replays=True)
         self.tracker = BudgetTracker(self.budget, self.search_plan.steps + 2 * len(splits.test))
         engine = Engine(plan, options, self.meter, searching=True)
-        self.runner = Runner(plan, engine, self.meter, self.tracker, traced=splits.train)
+        ballots = splits.margin is not None
+        self.runner = Runner(plan, engine, self.meter, self.tracker, splits.train, ballots)
         self.search = Search(self.runner, splits, optimizer.seed)
         kind = type(optimizer).__name__
         name, text = options.get("name") or kind, f"{kind} will {self._plan_text()}"
@@ -123,6 +126,9 @@ class Compilation:
                 runs = (Rollout(trial, row) for row in test for trial in pair)
                 await self.runner.score(runs, role="confirmation")
             self.keeper.held_out = await call_user(held_out, search, test)
+            if (margin := self.splits.margin) is not None:
+                spent = self.tracker.used.cost
+                self.keeper.saving = await call_user(saving_of, search, test, margin, spent)
         return status
 
     def _confirmation_share(self) -> float:
@@ -130,6 +136,7 @@ class Compilation:
         if "max_steps" in self.tracker.caps or not count:
             return 2 * count / (self.tracker.caps.get("max_steps") or 1)
         most = _FOR_TESTSET if self.splits.test_given else _FOR_OWN_ROWS
+        most = most if self.splits.margin is None else _FOR_MARGIN
         pair = self.search.original, self.search.best
         sizes = [self.tracker.size(self.runner.kind(trial)) for trial in pair]
         return min(most, count * sum(math.inf if size is None else size for size in sizes))

@@ -1,11 +1,13 @@
 """Improving a program with an optimizer."""
 
+from dataclasses import replace
 from typing import Any, TypeVar, Unpack
 
 from strop.engine.options import check_options, lists_options
 from strop.engine.plan import Metrics, Plan, named_metrics, prepare
 from strop.programs.arguments import check_module
 from strop.programs.module import Module
+from strop.programs.tree import join
 from strop.runtime.concurrency.bridge import call_user, run_sync
 from strop.runtime.errors import ConfigError, MetricError
 from strop.search.compiling.compilation import Compilation, CompileOptions
@@ -65,6 +67,11 @@ async def _compile(
     # An optimizer that scores nothing needs no model, unless there are rows to confirm on.
     needs = optimizer.needs
     plan = with_models() if needs.metric else Plan(program, named_metrics(metric), None, None, [])
+    if needs.margin is not None:  # the models are part of the result, also if it is the original
+        lacking = (path for path, each in program.predictors().items() if not each.llm)
+        plan = replace(
+            plan, program=program.update({join(p, "llm"): plan.ambient for p in lacking})
+        )
     sources = trainset, options.get("valset"), options.get("testset")
     splits = await call_user(
         Splits.of, plan, needs, sources, options.get("columns"), optimizer.seed, options["cluster"]

@@ -3,22 +3,15 @@
 import math
 from collections.abc import Sequence
 
+from strop.search.margin import paired_test
 from strop.search.record import HeldOut
 from strop.search.rows import SearchRow
 from strop.search.search import Search
-from strop.search.trial import scored_by_all
-from strop.stats.paired import PairedTest
-from strop.stats.units import units_of
 
 
 def held_out(search: Search, test: Sequence[SearchRow]) -> HeldOut | None:
     """The comparison on the test rows that were answered for both, if it can be relied on."""
-    objective, pair = search.objective, (search.original, search.best)
-    rows = objective.counted(scored_by_all(pair, test))
-    before, after = (objective.values(trial, rows) for trial in pair)
-    clusters = units_of([row.unit for row in rows])
-    lost = [n for n, row in enumerate(rows) if any(t.outcomes[row].provider_failures for t in pair)]
-    whole = PairedTest(objective.statistic, before, after, clusters, lost)
+    whole = paired_test(objective := search.objective, search.original, search.best, test)
     if not (answered := whole.without_lost):
         return None
     if math.isnan(answered.difference.estimate):
@@ -26,7 +19,8 @@ def held_out(search: Search, test: Sequence[SearchRow]) -> HeldOut | None:
         return None
     # A loss stands either way: it only gives the user their own program back.
     if answered.verdict not in (whole.verdict, "worse"):
-        search.notes.append(f"The verdict depends on {len(lost):,} rows that the provider failed.")
+        lost = len(whole.lost)
+        search.notes.append(f"The verdict depends on {lost:,} rows that the provider failed.")
         return None
     return HeldOut(
         rows=answered.rows,

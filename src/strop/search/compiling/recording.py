@@ -9,9 +9,11 @@ from strop.log.writer import now
 from strop.programs.saving import State
 from strop.runtime.encoding import salvage
 from strop.runtime.errors import StorageError
+from strop.runtime.usage import total
 from strop.search.pareto import trade_offs
 from strop.search.record import (
     HeldOut,
+    Saving,
     SearchRecord,
     SearchStatus,
     SearchVerdict,
@@ -28,7 +30,7 @@ _REFRESH = 1.0  # seconds between rewrites of the file
 
 
 class RecordKeeper:
-    """The compilation sets `status` and `held_out`, and the rest is read from the search."""
+    """The compilation sets `status`, `held_out` and `saving`. The search gives the rest."""
 
     def __init__(
         self, search: Search, runner: Runner, splits: Splits, name: str, optimizer: str, plan: str
@@ -37,6 +39,7 @@ class RecordKeeper:
         self.name, self.optimizer, self.plan = name, optimizer, plan
         self.status: SearchStatus = "running"
         self.held_out: HeldOut | None = None
+        self.saving: Saving | None = None
         self.path: Path | None = None
         self._created, self._written = now(), 0.0
         self._original = search.original.program.state()
@@ -46,6 +49,10 @@ class RecordKeeper:
         search, held_out, objectives = self.search, self.held_out, self.search.objectives
         chosen = search.original if held_out and held_out.verdict == "worse" else search.best
         verdict: SearchVerdict = "unchanged" if search.best is search.original else "unconfirmed"
+        verdict = held_out.verdict if held_out else verdict
+        if self.splits.margin is not None:  # the original stands until another is shown to hold
+            holds = self.saving and self.saving.holds
+            chosen, verdict = (search.best, "cheaper") if holds else (search.original, "unchanged")
         shared = scored_by_all(search.front, search.val)
         front = trade_offs(objectives, search.front, shared) if shared else []
         return SearchRecord(
@@ -67,8 +74,9 @@ class RecordKeeper:
             front=[trial.number for trial in front],
             front_scores=[{o.name: o.score(trial, shared) for o in objectives} for trial in front],
             spend=dict(self.runner.tracker.by_role),
-            verdict=held_out.verdict if held_out else verdict,
+            verdict=verdict,
             held_out=held_out,
+            saving=self.saving,
             notes=self._notes(),
         )
 
@@ -113,6 +121,7 @@ class RecordKeeper:
             scored_on="val" if val else "train" if rows else None,
             failures=sum(trial.outcomes[row].failed for row in rows),
             spend=trial.spend,
+            usage=total(trial.outcomes[row].usage for row in rows),
             changes=self._changes[trial],
             facts=salvage(trial.facts),
         )

@@ -59,6 +59,7 @@ class Runner:
         meter: Meter,
         tracker: BudgetTracker,
         traced: Iterable[SearchRow],
+        ballots: bool,
     ) -> None:
         self.plan, self.engine, self.meter, self.tracker = plan, engine, meter, tracker
         self.objectives = [Objective(n, *named) for n, named in enumerate(plan.metrics.items())]
@@ -67,7 +68,7 @@ class Runner:
         """The paths at which a model was called by a predictor that is no part of the tree."""
         self.failures: dict[str, list[Failure]] = {}
         """The proposals that came to nothing, by role."""
-        self._traced = set(traced)
+        self._traced, self._ballots = set(traced), ballots
         self._samples: dict[Rollout, TracedSample] = {}
         self._kinds: dict[Trial, StepKind] = {}
         self._open: list[PendingCall] = []
@@ -168,6 +169,7 @@ class Runner:
         jobs = [Job(trial.program, row.dataset, row.example, n) for trial, row, n in runs]
         place = {id(job): run for job, run in zip(jobs, runs, strict=True)}
         done: dict[Rollout, TracedSample] = {}
+        outcomes: dict[Rollout, Outcome] = {}
 
         def keeps(run: Rollout) -> bool:
             return found is not None or run.row in self._traced
@@ -179,6 +181,7 @@ class Runner:
                 for event in sample.events
                 if event.kind == "model" and UNKNOWN in event.path.split(".")
             )
+            outcomes[run] = Outcome.of(sample, run.trial.outcomes.get(run.row), self._ballots)
             sample.judge_events, sample.user_events = [], []
             done[run] = sample if keeps(run) else replace(sample, events=[], outputs=None)
 
@@ -204,8 +207,7 @@ class Runner:
             self.tracker.pace = min(self.tracker.pace or pace, pace)
 
         for run in runs:
-            trial, sample = run.trial, done[run]
-            outcome = Outcome.of(sample, trial.outcomes.get(run.row))
+            trial, sample, outcome = run.trial, done[run], outcomes[run]
             for objective in self.objectives:
                 objective.observe(run.row, outcome)
             if run.epoch == 1:
