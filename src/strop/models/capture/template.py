@@ -93,9 +93,12 @@ class Template:
         core = literals[0] + "".join(map(str.__add__, tags, literals[1:]))
         lost = [at for at, name in enumerate(self.names) if proposed and name not in new.names]
         for at in lost:
-            label = self._escaped(self.literals[at].rpartition("\n")[2])
-            follows = at - 1 in lost and "\n" not in self.literals[at]
-            core += f"{'' if follows or '{%' in self.tags[at] else chr(10)}{label}{self.tags[at]}"
+            before, tag = self._escaped(self.literals[at]), self.tags[at]
+            if at - 1 in lost and "\n" not in before:  # the two were on one line
+                core += before
+            elif not re.match(r"\s*\n", tag):  # else it brings its own line break
+                core += "\n" + before.rpartition("\n")[2]
+            core += tag
         whole = self.lead + core.strip(_MARGIN) + self.trail
         # At an end of the text, or beside another, a block would not have the space that it had.
         return whole if set(Template(whole, self.syntax).tags) <= set(self.tags) else None

@@ -28,17 +28,13 @@ class _Threads:
 
     def loop(self) -> asyncio.AbstractEventLoop:
         with self._lock:
-            if self.running is None:
-                self.running = _new_loop()
-                _start(_serve, self.running)
+            self.running = self.running or _started_loop()
             return self.running
 
     def spare_loop(self) -> asyncio.AbstractEventLoop:
         """A second loop, for a sync call that is made while the first is blocked."""
         with self._lock:
-            if self._spare is None:
-                self._spare = _new_loop()
-                _start(_serve, self._spare)
+            self._spare = self._spare or _started_loop()
             return self._spare
 
     def submit(self, function: Work) -> None:
@@ -92,6 +88,11 @@ class _Threads:
 
 def _start(target: Callable[..., None], argument: object) -> None:
     threading.Thread(target=target, args=[argument], name="strop", daemon=True).start()
+
+
+def _started_loop() -> asyncio.AbstractEventLoop:
+    _start(_serve, loop := _new_loop())
+    return loop
 
 
 def _serve(loop: asyncio.AbstractEventLoop) -> None:
