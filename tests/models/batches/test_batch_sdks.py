@@ -86,5 +86,7 @@ def test_gemini():
             ended = sdk.batches.get(name=made.name)
             sdk.files.download(file=ended.dest.file_name)
         assert ended.state.name == "JOB_STATE_SUCCEEDED"
-        upload = ["protocol", "command", "offset", "header-content-length", "header-content-type"]
+        assert_same(ours, server, "x-goog-upload-command", "x-goog-upload-offset")
+        del server.seen[1]  # the SDK sends the file with the headers of the upload's start
+        upload = ["protocol", "header-content-length", "header-content-type"]
         assert_same(ours, server, "x-goog-api-key", *(f"x-goog-upload-{h}" for h in upload))

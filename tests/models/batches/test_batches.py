@@ -139,8 +139,9 @@ def test_tasks_stored_answers_and_the_command(server, command, tmp_path, monkeyp
     monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
     (tmp_path / "rows.json").write_text(json.dumps(stored))
     common = "rows.json", "--llm", "anthropic/m", "--batch"
-    assert command("eval", *common, "--signature", "word -> answer")[0] == 0
-    assert command("score", *common, "--scorer", "qa")[0] == 0
+    for words in (["eval", "--signature", "word -> answer"], ["score", "--scorer", "qa"]):
+        code, _, said = command(*words, *common)
+        assert code == 0, said
     assert server.sizes[3:] == [4, 4]
 
 
