@@ -118,8 +118,15 @@ class BatchServer:
                 sent = [(r["key"], r["request"]) for r in self.read(file)]
                 return self.create("gemini", body["displayName"], sent)
             case [*_, "batches"]:
+                asked = {"/v1/batches": "openai", "/v1beta/batches": "gemini"}.get(
+                    request.path, "anthropic"
+                )
                 after = int(query.get("before_id", "b-1")[1:]) + 1
-                found = [self.describe(batch) for batch in reversed(self.batches[after:])]
+                found = [
+                    self.describe(batch)
+                    for batch in self.batches[after:][::-1]
+                    if batch.provider == asked
+                ]
                 return {"operations": found} if "beta" in request.path else {"data": found}
             case [*_, "batches", id]:
                 batch = self.batches[int(id[1:])]
