@@ -1,6 +1,6 @@
 """Simulate how often the 95% intervals of recall, precision and macro-F1 hold the truth.
 
-    python benchmarks/class_coverage.py [--trials 400]
+    python benchmarks/class_coverage.py [--trials 200]
 
 Every figure is simulated, from a fixed seed. Two classifiers answer the same rows, of which a
 tenth have the rare label. Each row has a hidden difficulty that both classifiers, its epochs and
@@ -79,7 +79,7 @@ def draw(world: tuple[Rates, Rates], design: tuple[int, ...], trials: int) -> It
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=400)
+    parser.add_argument("--trials", type=int, default=200)
     trials = parser.parse_args().trials
     print("| Design | Figure | One run: mean, lowest | Difference: mean, lowest |")
     print("|---|---|---|---|")

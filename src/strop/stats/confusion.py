@@ -27,7 +27,8 @@ Array = NDArray[np.float64]
 
 _TP, _FP, _FN, _FAILED = range(4)  # a tally has these counts for each label; a failure is an fn too
 _KINDS = 1000  # beyond this many distinct units, they are dealt into this many groups
-_DRAWS, _MOST_BLOCKS, _IN_THE_TAIL = 1000, 20, 100
+_IN_THE_TAIL, _MOST_DRAWS = 100, 20_000
+_AT_ONCE = 2_000_000  # numbers in memory
 
 
 class ConfusionStatistic:
@@ -105,8 +106,9 @@ class _Tallies:
             return math.nan, math.nan
         if level not in self._intervals:
             rng = np.random.default_rng(0)  # the same rows always give the same interval
-            blocks = min(_MOST_BLOCKS, max(1, round(_IN_THE_TAIL / tail / _DRAWS)))
-            lows, highs = np.hstack([self._draw(rng) for _ in range(blocks)])
+            draws = min(_MOST_DRAWS, round(_IN_THE_TAIL / tail))
+            blocks = math.ceil(draws * max(len(self.repeats), self.total.size) / _AT_ONCE)
+            lows, highs = np.hstack([self._draw(rng, 1 + draws // blocks) for _ in range(blocks)])
             low, high = np.round([np.nanquantile(lows, tail), np.nanquantile(highs, 1 - tail)], 12)
             self._intervals[level] = min(float(low), self.estimate), max(float(high), self.estimate)
         return self._intervals[level]
@@ -131,11 +133,12 @@ class _Tallies:
         spread = math.sqrt(np.nansum(self.repeats * self._figure(even + swap) ** 2))
         return self.estimate / spread if spread and not math.isnan(self.estimate) else 0.0
 
-    def _draw(self, rng: np.random.Generator) -> Array:
-        weights = rng.standard_gamma(self.repeats, (_DRAWS, len(self.repeats)))
-        drawn = np.tensordot(weights, self.units, 1)
-        extra = rng.standard_exponential((_DRAWS, 1, 1, 1))
-        return np.array([self._figure(drawn + extra * unit) for unit in self._unseen])
+    def _draw(self, rng: np.random.Generator, draws: int) -> Array:
+        weights = rng.standard_gamma(self.repeats[:, None], (len(self.repeats), draws))
+        drawn, extra = np.tensordot(self.units, weights, (0, 0)), rng.standard_exponential(draws)
+        # The draws lie side by side in memory, as NumPy is slow along an axis of two labels.
+        ends = (np.moveaxis(drawn + unit[..., None] * extra, -1, 0) for unit in self._unseen)
+        return np.array(list(map(self._figure, ends)))
 
     @cached_property
     def _unseen(self) -> list[Array]:
@@ -143,7 +146,7 @@ class _Tallies:
         support = (self.units[:, :, _TP] + self.units[:, :, _FN]).max(axis=1)
         # How many rows of a label come together in a unit.
         size = np.maximum(1, self.repeats @ support**2 / np.maximum(1e-9, self.repeats @ support))
-        counts = self._counts(self.total, self.blame)
+        counts = np.array(self._counts(self.total, self.blame))
         nudged = self._by_label(*(counts[:, None] + np.eye(4)[:, :, None, None]))
         effects = np.nan_to_num(nudged - self._by_label(*counts)) * np.array(self.signs)[:, None]
         tp, fp, fn, tn = np.pad(effects, [(0, 0), (0, 0), (0, 1)])
@@ -180,13 +183,13 @@ class _Tallies:
         blamed: Array = step * np.bincount(costliest, minlength=len(room))
         return np.minimum(1, blamed / np.maximum(room, 1e-9))
 
-    def _counts(self, tally: Array, blame: Array) -> Array:
-        """Each label's tp, fp, fn and tn, along the first axis."""
+    def _counts(self, tally: Array, blame: Array) -> tuple[Array, ...]:
+        """Each label's tp, fp, fn and tn."""
         tp, fp, fn, failed = np.moveaxis(tally, -2, 0)
         rows = (tp + fn).sum(axis=-1, keepdims=True)
         others = (failed.sum(axis=-1, keepdims=True) - failed)[..., :-1]
         tp, fp, fn = tp[..., :-1], fp[..., :-1] + blame * others, fn[..., :-1]
-        return np.array([tp, fp, fn, np.maximum(0, np.round(rows - tp - fp - fn, 9))])
+        return tp, fp, fn, np.maximum(0, np.round(rows - tp - fp - fn, 9))
 
     def _by_label(self, *counts: Array) -> Any:
         values = self.statistic.arithmetic(*counts)
