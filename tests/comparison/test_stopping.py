@@ -6,7 +6,7 @@ import pytest
 
 import strop
 
-ROWS = [{"n": n, "shop": n // 4, "half": n % 2} for n in range(400)]
+ROWS = [{"n": n, "shop": n // 4} for n in range(400)]
 
 
 def value(prediction, expected):
@@ -117,6 +117,29 @@ def test_scores_with_no_known_range_take_every_row():
 def test_stopping_does_not_hide_that_few_rows_are_shared():
     base = run(bad, rows=ROWS[:150])
     assert strop.compare(base, run(good, against=base)).verdict == "incomparable"
+
+
+def test_a_statistic_that_is_not_a_mean_takes_every_row():
+    def flagging(right, **options):
+        program = strop.module_fn("n: int -> odd: bool", lambda n: n % 2 == right(n))
+        rows = [{"n": n, "target": n % 2 == 1} for n in range(100)]
+        return strop.evaluate(program, rows, strop.metric_macro_f1(), **options)
+
+    base = flagging(bad)
+    new = flagging(good, against=base)
+    assert new.status == "complete"
+    assert strop.compare(base, new).ci == strop.compare(base, flagging(good)).ci
+
+
+def test_a_loss_on_a_named_score_settles_it():
+    def parts(prediction, expected):
+        return {"a": prediction.a, "b": prediction.b}
+
+    base = run(lambda n: 1, metric=parts)
+    new = run(lambda n: 1, bad, parts, against=base)
+    assert (new.status, new.n_metric_errors) == ("decided", 0)
+    with pytest.raises(AssertionError, match=r"on parts\.b is worse"):
+        strop.compare(base, new).assert_not_worse()
 
 
 def test_an_outage_does_not_settle_it():
