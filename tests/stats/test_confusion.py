@@ -62,6 +62,11 @@ def test_a_gain_in_recall_is_as_clear_as_the_sign_test_says(fixed, clear):
     assert (low > 0) == clear and high > fixed / 10
 
 
+def test_one_flagged_row_in_each_run_says_nothing_of_precision():
+    low, high = PRECISION.difference(rows(aa=1, bb=99), rows(ab=1, ba=1, bb=98)).interval()
+    assert low < -0.5 and high > 0.5
+
+
 def test_copies_and_epochs_add_no_certainty():
     once = rows(aa=7, ab=3, ba=4, bb=86)
     expected = pytest.approx(MACRO_F1.interval(once))

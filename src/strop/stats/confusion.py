@@ -142,7 +142,7 @@ class _Tallies:
 
     @cached_property
     def _unseen(self) -> list[Array]:
-        """The unit that would lower the figure most, and the one that would raise it most."""
+        """The units, one in each run, that would lower the figure most, and raise it most."""
         support = (self.units[:, :, _TP] + self.units[:, :, _FN]).max(axis=1)
         # How many rows of a label come together in a unit.
         size = np.maximum(1, self.repeats @ support**2 / np.maximum(1e-9, self.repeats @ support))
@@ -155,15 +155,13 @@ class _Tallies:
         rows = np.where(right, tp[:, None], fn[..., None] + (fp - tn)[:, None])
         rows += (tn.sum(axis=1, keepdims=True) - tn)[..., None]
         possible = np.append(np.ones(len(size) - 1), self.statistic.label is not None) > 0
-        found = []
-        for push in (-rows, rows):
-            target = int(
-                np.argmax(np.where(possible, size * push.max(axis=2).sum(axis=0), -np.inf))
-            )
-            found.append(unit := np.zeros_like(self.total))
-            for tally, answer in zip(unit, push[:, target].argmax(axis=1), strict=True):
-                _add(tally, {n: n for n in range(len(size))}, target, int(answer), size[target])
-        return found
+        ends = [np.zeros_like(self.total) for _ in range(2)]
+        for unit, pushes in zip(ends, (-rows, rows), strict=True):
+            for tally, push in zip(unit, pushes, strict=True):
+                push = np.where(possible[:, None], size[:, None] * push, -np.inf)
+                target, answer = divmod(int(push.argmax()), len(size))
+                _add(tally, {n: n for n in range(len(size))}, target, answer, size[target])
+        return ends
 
     def _blame(self, tally: Array) -> Any:
         """For each label, the share of other labels' failures that count as its false positives.
