@@ -30,6 +30,8 @@ def compare(
     if base == baseline.name and baseline.log_path in [run.log_path for run in runs]:
         raise strop.ConfigError(f"The newest run called {base!r} would be compared with itself.")
     result = strop.compare(baseline, *runs, metric=metric, cluster=gating.cluster, by=gating.by)
+    if isinstance(result, strop.Ranking) and (gate := gating.gate()):
+        result = strop.Ranking(result.pairing, gate.margin)
     suite = gating.suite(result)
     if as_json or format == "json":
         flags.print_json(result.to_dict())

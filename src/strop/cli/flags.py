@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, is_dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from typer import Option
 
@@ -34,6 +34,7 @@ SCORERS = {
     "faithfulness": "model_graded_faithfulness",
 }
 _PAIR = "NAME=VALUE"
+T = TypeVar("T")
 
 JsonFlag = Annotated[bool, Option("--json", help="Print JSON.")]
 SIGNATURE = Option(help='The task, as in "ticket -> priority".')
@@ -63,25 +64,30 @@ def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
 
 @dataclass(frozen=True)
 class ProgramFlags:
-    instructions: Annotated[str, Option(help="Instructions for the model.", show_default=False)] = (
-        ""
-    )
+    instructions: Annotated[
+        list[str] | None, Option(help="Instructions for the model. eval ranks several.")
+    ] = None
     cot: Annotated[bool, Option("--cot", help="Have the model reason before it answers.")] = False
     load: Annotated[Path | None, Option(help="A saved program to load.")] = None
 
-    def program(self, signature: str) -> "strop.Module":
+    def program(self, signature: str, solver: "ModelFlags") -> "strop.Module":
         make = strop.chain_of_thought if self.cot else strop.module
-        return self.loaded(make(signature, instructions=self.instructions))
+        text = _only("--instructions", self.instructions) or ""
+        return self.loaded(make(signature, instructions=text), solver)
 
-    def loaded(self, program: "strop.Module") -> "strop.Module":
-        from strop.programs.saving import load
+    def loaded(self, program: "strop.Module", solver: "ModelFlags") -> "strop.Module":
+        from strop.programs.saving import adds_cascade, load, read_state
 
+        if self.load and adds_cascade(read_state(self.load), program):
+            return strop.Cheaper.load(program, self.load, solver.models())
         return load(program, self.load) if self.load else program
 
 
 @dataclass(frozen=True)
 class ModelFlags:
-    llm: Annotated[str | None, Option(help="The model, as provider/model.")] = None
+    llm: Annotated[
+        list[str] | None, Option(help="The model, as provider/model. eval ranks several.")
+    ] = None
     base_url: Annotated[str | None, Option(help="The model's endpoint.")] = None
     api_key_env: Annotated[
         str | None, Option(help="The environment variable that holds the key.")
@@ -92,20 +98,41 @@ class ModelFlags:
     ] = None
 
     def model(self) -> "strop.Model | None":
-        if self.llm is None:
+        return _only("--llm", self.models())
+
+    def models(self) -> "list[strop.Model]":
+        if not self.llm:
             if self.base_url or self.api_key_env or self.settings:
                 raise strop.ConfigError("--base-url, --api-key-env and --set go with --llm.")
-            return None
+            return []
+        if (self.base_url or self.api_key_env) and len(set(map(_provider, self.llm))) > 1:
+            raise strop.ConfigError(
+                "--base-url and --api-key-env are for one provider, and these models have "
+                "several. Set each provider's own variables, which `strop doctor` lists."
+            )
         key = os.environ.get(self.api_key_env) if self.api_key_env else None
         if self.api_key_env and not key:
             raise strop.ConfigError("The variable that --api-key-env names is not set.")
-        return strop.chat(self.llm, base_url=self.base_url, api_key=key, **keywords(self.settings))
+        return [
+            strop.chat(name, base_url=self.base_url, api_key=key, **keywords(self.settings))
+            for name in dict.fromkeys(self.llm)
+        ]
 
     def beside(self, name: str | None) -> "strop.Model | None":
         """Another model. One of the same provider is at the same endpoint, with the same key."""
-        if name and self.llm and name.partition("/")[0] == self.llm.partition("/")[0]:
-            return ModelFlags(name, self.base_url, self.api_key_env).model()
-        return ModelFlags(name).model()
+        if name and self.llm and _provider(name) == _provider(self.llm[0]):
+            return ModelFlags([name], self.base_url, self.api_key_env).model()
+        return strop.chat(name) if name else None
+
+
+def _provider(model: str) -> str:
+    return model.partition("/")[0]
+
+
+def _only(flag: str, given: list[T] | None) -> T | None:
+    if given and len(given) > 1:
+        raise strop.ConfigError(f"Give {flag} once here. `strop eval` ranks several.")
+    return given[0] if given else None
 
 
 @dataclass(frozen=True)

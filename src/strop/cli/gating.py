@@ -88,14 +88,23 @@ class RunGateFlags(GateFlags):
     ] = None
 
     def run(
-        self, runs: Sequence[Callable[..., Any]], dir: Any, as_json: bool, dry_run: bool = False
+        self,
+        runs: Sequence[Callable[..., Any]],
+        dir: Any,
+        as_json: bool,
+        dry_run: bool = False,
+        ranked: bool = False,
     ) -> None:
-        """Make the runs, each with the options that these flags add. Print them, and gate them."""
+        """Make the runs, each with the options that these flags add. Print them, and gate them.
+
+        If they are `ranked`, one ranking is printed, and the margin says what is good enough.
+        """
+        from strop.comparison.pairing import pair_rows
         from strop.evaluation.result import find_run
         from strop.runtime.checks import check_names
 
         limits, gate = by_metric("--min-score", self.min_score), self.gate()
-        if not self.against and (self.fail_if or self.margin or self.by):
+        if not self.against and (self.fail_if or (not ranked and (self.margin or self.by))):
             raise strop.ConfigError("--fail-if, --margin and --by need a baseline. Pass --against.")
         options: dict[str, Any] = {"cluster": self.cluster} if self.cluster else {}
         if baseline := self.against and find_run(self.against, dir, whole=True):
@@ -104,19 +113,26 @@ class RunGateFlags(GateFlags):
                 options |= {"against": baseline, "margin": margins}
 
         results: list[Any] = []
-        change = None
+        change = ranking = None
         try:
             for run in runs:
                 with contextlib.redirect_stdout(sys.stderr):  # whatever users' code prints
                     results.append(run(**options))
-                if not as_json:
-                    print(results[-1])
+                if not as_json:  # beside a ranking, a run's own summary is only progress
+                    print(results[-1], file=sys.stderr if ranked and not dry_run else sys.stdout)
+            if ranked and not dry_run:
+                pairing = pair_rows(results, None, self.cluster, self.by)
+                ranking = strop.Ranking(pairing, gate.margin if gate else None)
+                if as_json:
+                    print_json(ranking.to_dict())
+                else:
+                    print(ranking)
             if baseline and not dry_run:
                 change = strop.compare(baseline, results[0], cluster=self.cluster, by=self.by)
                 if not as_json:
                     print(f"\n{change}")
         finally:
-            if as_json and results:
+            if as_json and results and not ranking:
                 more = {"comparison": change.to_dict()} if change else {}
                 summaries = [result.to_dict() | more for result in results]
                 print_json(summaries if len(runs) > 1 else summaries[0])

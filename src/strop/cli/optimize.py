@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -22,6 +23,7 @@ OPTIMIZERS = {
     "copro": "COPRO",
     "simba": "SIMBA",
     "better-together": "BetterTogether",
+    "cheaper": "Cheaper",
 }
 _MODEL_SETTINGS = ("reflection_llm", "prompt_model", "teacher")
 
@@ -41,6 +43,9 @@ def optimize(
     reflection_llm: Annotated[
         str | None, Option(help="The model that writes instructions or teaches. Default: --llm.")
     ] = None,
+    cheaper: Annotated[
+        list[str] | None, Option(metavar="MODEL", help="For --optimizer cheaper: models to try.")
+    ] = None,
     scoring: flags.ScorerFlags,
     val: Annotated[Path | None, Option(help="Rows that choose between candidates.")] = None,
     test: Annotated[Path | None, Option(help="Rows that confirm the gain.")] = None,
@@ -57,7 +62,13 @@ def optimize(
 
     model, llm = solver.model(), solver.llm
     reflector = solver.beside(reflection_llm)
-    chosen = _optimizer(optimizer, flags.keywords(option), reflector)
+    settings = flags.keywords(option)
+    if cheaper:
+        if optimizer.lower() != "cheaper":
+            raise strop.ConfigError("--cheaper goes with --optimizer cheaper.")
+        together = replace(solver, llm=[*(llm or ()), *cheaper]).models()
+        settings["llms"] = [each for each in together if each.name in cheaper]
+    chosen = _optimizer(optimizer, settings, reflector)
     if reflector and reflector not in chosen.models():
         raise strop.ConfigError(f"{type(chosen).__name__} has no use for --reflection-llm.")
     options, metrics = running.options(llm=model, cluster=cluster), None
@@ -77,7 +88,7 @@ def optimize(
     elif scoring.target:
         options["columns"] = options.get("columns", {}) | {scoring.target: "target"}
     if signature:
-        program, data = prompt.program(signature), reading.read(Path(source))
+        program, data = prompt.program(signature, solver), reading.read(Path(source))
     _check_destination(out)
 
     options |= {"valset": val and reading.read(val), "testset": test and reading.read(test)}
@@ -86,10 +97,14 @@ def optimize(
     result = strop.optimization_result(tuned)
     code = _exit_code(result, require_better)
     saved, said = _save(tuned, out, replace_old=code == exits.Exit.OK)
+    diff = result.diff
+    if result.verdict == "cheaper":
+        used = dict.fromkeys(each.llm.name for each in tuned.predictors().values() if each.llm)
+        diff, said = "", said + f" Load it with --llm {' --llm '.join(used)}." * bool(used)
     if as_json:
         flags.print_json(result.to_dict() | {"saved": saved and str(saved)})
     else:
-        print(*filter(None, [result, result.diff, said]), sep="\n\n")
+        print(*filter(None, [result, diff, said]), sep="\n\n")
     raise Exit(code)
 
 
@@ -144,7 +159,7 @@ def _check_destination(out: Path) -> None:
 def _exit_code(result: "strop.OptimizationResult", require_better: bool) -> exits.Exit:
     if result.status == "interrupted":
         return exits.Exit.INTERRUPTED
-    if result.verdict == "better":
+    if result.verdict in ("better", "cheaper"):
         return exits.Exit.OK
     if result.status == "partial":
         return exits.Exit.INCOMPLETE
