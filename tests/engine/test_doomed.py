@@ -58,6 +58,20 @@ def test_quick_failures_do_not_stop_a_run_whose_answers_are_slow():
     assert strop.evaluate(strop.module_fn("q -> a", program), ROWS, MATCH).n_run_errors == 199
 
 
+@pytest.mark.parametrize(("bad", "epochs"), [(20, 1), (4, 5), (199, 1)])
+@pytest.mark.parametrize("concurrency", [1, None, 500])
+def test_data_that_begins_with_its_bad_rows_is_run_to_the_end(bad, epochs, concurrency):
+    async def program(q):
+        await asyncio.sleep(0)
+        return {row["q"]: q for row in ROWS[bad:]}[q]
+
+    run = strop.evaluate(
+        strop.module_fn("q -> a", program), ROWS, MATCH, epochs=epochs, concurrency=concurrency
+    )
+    assert (run.status, run.mean_score) == ("complete", pytest.approx(1 - bad / 200))
+    assert len(run.log_path.read_text().split('"type":"sample"')) - 1 == 200 * epochs
+
+
 def test_max_errors_or_a_metric_that_scores_failures_lets_a_run_go_on():
     run = {
         "program": ECHO,
@@ -115,6 +129,14 @@ def test_labels_that_no_answer_could_match_are_refused_before_any_call(signature
     with pytest.raises(strop.DoomedError):
         strop.compile(strop.module(signature), strop.COPRO(), labelled(*labels), **run)
     assert not llm.requests
+
+
+@pytest.mark.parametrize("metric", [strop.metric_macro_f1(), strop.metric_confusion("fp + fn")])
+def test_a_classifiers_metrics_also_refuse_labels_that_cannot_match(metric):
+    run = {"metric": metric, "llm": strop.scripted("positive")}
+    with pytest.raises(strop.DoomedError, match="No answer can match"):
+        strop.evaluate(strop.module(MOOD), labelled("pos", "neg"), **run)
+    assert strop.evaluate(strop.module(MOOD), labelled("negative"), **run).status == "complete"
 
 
 class Colour(enum.Enum):

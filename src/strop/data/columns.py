@@ -41,8 +41,8 @@ def inside(cell: Any, path: str) -> Any:
         except (ValueError, RecursionError):
             return None
     for step in path.split("."):
-        if isinstance(cell, list | tuple) and step.isdecimal() and int(step) < len(cell):
-            cell = cell[int(step)]
+        if isinstance(cell, list | tuple) and step.removeprefix("-").isdecimal():
+            cell = cell[int(step)] if -len(cell) <= int(step) < len(cell) else None
         else:
             cell = cell.get(step) if isinstance(cell, Mapping) else None
     return cell

@@ -164,15 +164,17 @@ def load(
             raise DataError(f"{name} is not a workbook, so it has no sheet {sheet!r}.")
         if suffix in _PARQUET:
             return _table(name, objects.read_parquet(name, path), path)
-        if gzipped := suffix == ".gz":
+        if suffix == ".gz":
             suffix = Path(path.stem).suffix.lower()
         if suffix not in _DELIMITED + _JSON:
             known = ", ".join((*_DELIMITED, *_JSON, "those with .gz", *_WORKBOOKS, *_PARQUET))
             raise DataError(f"{name} is not a kind of file that strop reads ({known}).")
-        with text.opened(name, path, encoding, gzipped) as file:
+        with text.opened(name, path, encoding) as file:
             if suffix in _JSON:
                 return _table(name, json_rows.read(name, file, lines=suffix != ".json"), path)
-            dialect = delimited.sniff(file, header, separator, tabs=suffix in (".tsv", ".tab"))
+            dialect = delimited.sniff(
+                name, file, header, separator, tabs=suffix in (".tsv", ".tab")
+            )
             table = _table(name, delimited.read(name, file, dialect, header), path)
             return replace(table, separator=dialect.separator)
     except OSError as error:

@@ -114,7 +114,7 @@ class Engine:
         try:
             async with asyncio.timeout(meter.seconds_left if meter else None) as limit:
                 with collecting_less_often():
-                    await _WorkerPool(self, iter(jobs), emit).finish()
+                    await _WorkerPool(self, self._watch.order(iter(jobs)), emit).finish()
         except TimeoutError:
             if not (meter and limit.expired()):
                 raise

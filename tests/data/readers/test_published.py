@@ -76,7 +76,7 @@ def test_a_long_ascii_start_goes_on_as_utf8_or_is_refused():
 def test_gzipped_text_is_read_and_a_damaged_file_is_refused(name, text):
     packed = gzip.compress(text.encode())
     assert list(read_data(saved(name, packed))) == [{"q": "é", "n": "1"}]
-    for damaged in (packed[:-6], packed[:10] + b"\xff" * 20, text):
+    for damaged in (packed[:-6], packed[:10] + b"\xff" * 20):
         with pytest.raises(DataError, match=name):
             read_data(saved(name, damaged))
 
@@ -205,3 +205,35 @@ def test_a_shortened_or_unclear_list_is_refused(cell):
 def test_a_column_of_pandas_lists_holds_several_right_texts(targets, read):
     pd.DataFrame({"q": "?", "target": targets}).to_csv("a.csv", index=False)
     assert [each.row.target for each in Dataset("a.csv", strop.signature("q -> a"))] == read
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-16", "utf-32"])
+@pytest.mark.parametrize("text", ["hello", "hello é"])
+def test_wide_encodings_are_read_with_or_without_a_byte_order_mark(encoding, text):
+    name = saved("a.csv", f"q,target\n{text},b\n".encode(encoding))
+    assert list(read_data(name)) == [{"q": text, "target": "b"}]
+
+
+def test_a_download_is_read_whether_or_not_it_was_unpacked():
+    for name, data in (("a.csv.gz", b"q\na\n"), ("a.csv", gzip.compress(b"q\na\n"))):
+        assert list(read_data(saved(name, data))) == [{"q": "a"}]
+
+
+def test_a_file_with_no_header_is_not_split_at_a_comma_that_fits_by_chance():
+    names = ["q", "target"]
+    with pytest.raises(DataError, match="split at ',' or at ';'"):
+        read_data(saved("a.csv", "a, b;pos\nc, d;neg\n"), header=names)
+    tabbed = saved("a.txt", "a, b\tpos\nc, d\tneg\n")
+    assert read_data(tabbed, header=names)[0] == {"q": "a, b", "target": "pos"}
+
+
+def test_a_stray_comma_is_refused_where_rows_leave_off_their_empty_cells():
+    start = "q,target,note\nb,neg\n"
+    with pytest.raises(DataError, match="row 3.*begins with a space"):
+        read_data(saved("a.csv", start + "hello, world,pos\n"))
+    assert read_data(saved("a.csv", start + '"hello, world",pos,seen\n'))[1]["target"] == "pos"
+
+
+def test_a_path_counts_from_the_end_of_a_list():
+    rows = [{"turns": [{"text": "a"}, {"text": "b"}]}, {"turns": []}]
+    assert [row["q"] for row in read_data(rows, columns={"turns.-1.text": "q"})] == ["b", None]

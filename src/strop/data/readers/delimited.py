@@ -10,6 +10,7 @@ from typing import Any, TextIO
 
 from strop.data.readers import grid
 from strop.data.readers.rows import MAX_ROW_CHARACTERS, SourceRow, error_at
+from strop.runtime.errors import DataError
 
 _SEPARATORS = ",;\t|"
 _HEAD_CHARACTERS = 2**17
@@ -41,13 +42,17 @@ class CsvDialect:
     """Whether a space follows each separator."""
 
 
-def sniff(file: TextIO, header: grid.Header, separator: str | None, tabs: bool) -> CsvDialect:
+def sniff(
+    name: str, file: TextIO, header: grid.Header, separator: str | None, tabs: bool
+) -> CsvDialect:
     """The separator that makes the best table of the file's start, and where its header is."""
     start = file.tell()
     text = file.read(_HEAD_CHARACTERS)
     file.seek(start)
     declared = _DECLARATION.match(text)
-    options = separator or (declared[1] if declared else "\t" * tabs + _SEPARATORS)
+    options = separator or (
+        declared[1] if declared else "\t" * (tabs or bool(header.given)) + _SEPARATORS
+    )
 
     def attempt(option: str) -> tuple[tuple[float, ...], CsvDialect]:
         reader = csv.reader(io.StringIO(text), delimiter=option, skipinitialspace=option != " ")
@@ -64,7 +69,16 @@ def sniff(file: TextIO, header: grid.Header, separator: str | None, tabs: bool) 
         rank = header.fits(names), len(names) > 1, even > 0.5, -at, even, len(names)
         return rank, CsvDialect(option, at, spaced and any(raw[1:]))
 
-    return max(map(attempt, options), key=lambda tried: tried[0])[1]
+    tried = sorted(map(attempt, options), key=lambda pair: pair[0], reverse=True)
+    rank, best = tried[0]
+    tied = [dialect.separator for other, dialect in tried if other == rank]
+    # With no header to go by, only a tab is too rare in text to fit by chance.
+    if header.given and all(rank[1:3]) and len(tied) > 1 and "\t" not in tied:
+        raise DataError(
+            f"{name} could be split at {tied[0]!r} or at {tied[1]!r}. Add a header, or name the "
+            f"separator: strop.read_data({name!r}, header=[...], separator=...)."
+        )
+    return best
 
 
 def read(name: str, file: TextIO, dialect: CsvDialect, header: grid.Header) -> Iterator[SourceRow]:

@@ -109,6 +109,8 @@ def source_rows(
     # A spare empty cell may be the last column's, pushed along by a stray separator. That shows
     # when another row has fewer cells and leaves the last column empty.
     longest, shortest_unfilled = (0, 0, width), math.inf
+    # Where rows leave off their empty cells, a stray adds no spare one. The space after it shows.
+    spaced: dict[int, tuple[int, int]] = {}  # by number of cells, the first row with such a space
     for number, (line, cells) in rows:
         if (not cells or is_blank(cells[0])) and all(map(is_blank, cells)):
             continue
@@ -116,6 +118,8 @@ def source_rows(
             continue  # the header again, where two exports were joined
         if len(cells) < width or is_blank(cells[width - 1]):
             shortest_unfilled = min(shortest_unfilled, len(cells))
+        if len(cells) not in spaced and any(str(cell)[:1] == " " for cell in cells[1:]):
+            spaced[len(cells)] = number, line
         if len(cells) != width:
             if not all(map(is_blank, cells[width:])):
                 raise overfull(number, line, len(cells))
@@ -132,3 +136,9 @@ def source_rows(
         yield number, line, row
     if longest[2] > max(width, shortest_unfilled):
         raise overfull(*longest)
+    if spaced and shortest_unfilled < min(width, *spaced):
+        problem = (
+            "more cells than other rows have, and one begins with a space. Put quotes around a "
+            "cell that holds the separator, or give every row all of its cells."
+        )
+        raise error_at(name, *min(spaced.values()), problem)

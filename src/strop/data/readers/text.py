@@ -17,9 +17,11 @@ _MIN_CONFIDENCE = 0.02
 
 
 @contextmanager
-def opened(name: str, path: Path, encoding: str | None, gzipped: bool) -> Iterator[TextIO]:
+def opened(name: str, path: Path, encoding: str | None) -> Iterator[TextIO]:
     fix = f"Save it as UTF-8, or name its encoding: strop.read_data({name!r}, encoding=...)."
     try:
+        with path.open("rb") as stored:  # a download may be packed or unpacked, whatever its name
+            gzipped = stored.read(2) == b"\x1f\x8b"
         with gzip.GzipFile(path) if gzipped else path.open("rb") as raw:
             if gzipped and raw.seek(MAX_UNPACKED_BYTES + 1) > MAX_UNPACKED_BYTES:
                 raise DataError(
@@ -44,14 +46,15 @@ def opened(name: str, path: Path, encoding: str | None, gzipped: bool) -> Iterat
 
 
 def _encoding(start: bytes) -> str | None:
-    # Lines of plain English would outvote the few that depend on the encoding.
-    lines = b"".join(line for line in start.splitlines(keepends=True) if not line.isascii())
-    if _is_mostly_utf8(lines):  # then a stray byte is an error, not a sign of another encoding
-        return "utf-8"
+    if start.count(0) * 4 <= len(start):  # else UTF-16 or UTF-32, which bytes cannot split
+        # Lines of plain English would outvote the few that depend on the encoding.
+        start = b"".join(line for line in start.splitlines(keepends=True) if not line.isascii())
+        if _is_mostly_utf8(start):  # then a stray byte is an error, not another encoding
+            return "utf-8"
     import chardet
 
     era = chardet.EncodingEra.MODERN_WEB
-    found = chardet.detect(lines, max_bytes=_EXAMINED_BYTES, encoding_era=era)
+    found = chardet.detect(start, max_bytes=_EXAMINED_BYTES, encoding_era=era)
     return found["encoding"] if found["confidence"] >= _MIN_CONFIDENCE else None
 
 

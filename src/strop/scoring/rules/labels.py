@@ -21,7 +21,9 @@ def unmatchable(
     while not metric.runs_user_code and (inner := getattr(metric, "inner", None)):
         metric = inner
     kind: Any = type(metric)
-    if not isinstance(metric, Rule) or (kind.grade, kind.compare) != (Rule.grade, Rule.compare):
+    if not isinstance(metric, Rule) or kind.grade != Rule.grade:
+        return None
+    if kind.compare != Rule.compare and not metric.__formula__:  # it may give partial credit
         return None
     column, name = next(iter(metric.targets(signature, columns).items()), ("", None))
     if not (field := signature.outputs.get(name or "")) or _may_rewrite(signature, field):
@@ -34,7 +36,7 @@ def unmatchable(
         labels = alternatives(simple(row[column]))
         for answer in [*(choices or _numbers(labels)), *[None] * field.nullable]:
             prediction = typed_prediction({field.name: answer}, signature.outputs)
-            if metric.compare(prediction, field.name, row[column]):
+            if bool(metric.compare(prediction, field.name, row[column])) == metric.higher_is_better:
                 return None
         if len(seen) < 3:
             seen[show(row[column])] = None
