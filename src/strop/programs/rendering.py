@@ -16,7 +16,8 @@ from strop.signatures.media import History
 from strop.signatures.record import Record
 from strop.signatures.signature import Signature
 
-_SLOT = re.compile(r"\{\{ +(\w+) +\}\}|\{\{|\}\}|\{(\w+)\}")  # as Jinja or as `format` has one
+_BRACE = "{{ '{' }}"  # as Jinja writes a plain one
+_SLOT = re.compile(re.escape(_BRACE) + r"|\{\{ +(\w+) +\}\}|\{\{|\}\}|\{(\w+)\}")
 _JINJA = re.compile(r"\{%.*?%\}|(?<!\{)\{\{-? *(\w+)(?:[ .|\[(][^{}]*)?\}\}")
 _NO_RESULT = Message("tool", "(no result)", is_error=True)
 
@@ -144,6 +145,11 @@ def check_template(template: str, signature: Signature[Any]) -> None:
                 f"({', '.join(signature.inputs)}).{suggest(name, signature.inputs)} "
                 "Write {{ and }} for plain braces."
             )
+
+
+def without_jinja(template: str) -> str:
+    """The template with whatever looks like Jinja marked as plain text."""
+    return re.sub(r"\{\{|\{(?=%)", _BRACE, template) if _JINJA.search(template) else template
 
 
 def _slots(template: str) -> list[str]:

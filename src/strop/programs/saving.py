@@ -12,6 +12,7 @@ import msgspec
 
 from strop.programs import tree
 from strop.programs.neighbours import Vectorizer
+from strop.programs.rendering import without_jinja
 from strop.runtime.encoding import to_loadable_json
 from strop.runtime.errors import StorageError, StropError
 from strop.runtime.secrets import MASK, holds_key, redact_keys, without_credentials
@@ -21,7 +22,7 @@ from strop.runtime.system.formats import JsonFormat
 M = TypeVar("M", bound="Saveable")
 State = dict[str, dict[str, Any]]
 
-FORMAT = JsonFormat("strop.program", 1, "a saved program")
+FORMAT = JsonFormat("strop.program", 2, "a saved program")
 _DESCRIPTIVE = ("type", "inputs", "outputs", "model")  # checked or shown, but never loaded
 
 
@@ -65,7 +66,11 @@ def _encoded(program: Saveable) -> bytes:
 
 
 def read_state(path: str | os.PathLike[str]) -> State:
-    return FORMAT.read(path, _Saved).modules
+    saved = FORMAT.read(path, _Saved)
+    for part in saved.modules.values() if saved.version == 1 else ():
+        if "outputs" in part and isinstance(part.get("template"), str):
+            part["template"] = without_jinja(part["template"])  # it must send what it always did
+    return saved.modules
 
 
 def adds_cascade(state: State, program: Saveable) -> bool:
