@@ -256,10 +256,12 @@ def test_a_pydantic_output_keeps_its_type(kind, llm):
 
 
 def optimizers():
-    """Every public optimizer, so that a new one is tested here unasked."""
+    """Every public optimizer that raises a score, so that a new one is tested here unasked."""
     public = [getattr(strop, name) for name in strop.__all__]
     classes = [each for each in public if isinstance(each, type) and each is not strop.Optimizer]
-    return [each for each in classes if issubclass(each, strop.Optimizer)]
+    return [
+        each for each in classes if issubclass(each, strop.Optimizer) and each is not strop.Cheaper
+    ]
 
 
 def teachable(request):
