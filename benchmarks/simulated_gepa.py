@@ -1,20 +1,22 @@
-"""GEPA on a simulated task whose true score is known, through that task's HTTP server.
+"""Optimizers on a simulated task whose true score is known.
 
-    python benchmarks/simulated_gepa.py SHARED score [--seeds 0 20] [--world noise=0.5]
+    python benchmarks/simulated_gepa.py SHARED score [--optimizers GEPA Omni] [--world noise=0.5]
     python benchmarks/simulated_gepa.py SHARED time --peer-python PYTHON_WITH_GEPA
 
-`score` gives the mean true score at each budget, by the world's own count of tokens. `time` gives
-the reference (gepa, with parallel proposals) a token budget, and then gives strop the same tokens
-and a quarter of the reference's wall time. SHARED is the folder that holds tools/prompt_world.py.
+`score` gives the mean true score at each budget, by the world's own count of tokens. `time` goes
+through the task's HTTP server. It gives the reference (gepa, with parallel proposals) a token
+budget, and then gives strop the same tokens and a quarter of the reference's wall time. SHARED is
+the folder that holds tools/prompt_world.py.
 """
 
 import argparse
+import inspect
+import itertools
 import json
 import os
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 import urllib.request
 from collections import Counter
@@ -25,29 +27,44 @@ LATENCY = 0.05
 PROPOSALS, WORKERS = 4, 64  # the reference's, at once
 
 
-def with_strop(simulation, world, latency=0.0, **caps):
+def with_strop(simulation, world, optimizer="GEPA", url=None, **caps):
     import strop
 
     async def graded(prediction, expected):
         return strop.Score(*world.grade(expected.ticket, prediction.desk))
 
-    with simulation.serve(world, latency) as url, tempfile.TemporaryDirectory() as folder:
-        strop.configure(cache_dir=folder)
-        began = time.perf_counter()
-        tuned = strop.compile(
-            strop.module("ticket -> desk", instructions=simulation.SEED_GUIDE),
-            strop.GEPA(strop.chat("compatible/reflect", base_url=url)),
-            world.train,
-            graded,
-            valset=world.val,
-            llm=strop.chat("compatible/task", base_url=url),
-            budget=strop.Budget(**caps),
-            progress=False,
-            dir=folder,
-        )
-        seconds = time.perf_counter() - began
-    verdict = strop.optimization_result(tuned).verdict
-    return measured(world, tuned.instructions, seconds) | {"verdict": verdict}
+    def model(name):
+        async def reply(request):
+            text = getattr(world, name)(json.dumps([turn.content for turn in request.messages]))
+            message = strop.Message("assistant", json.dumps(simulation.fill(request.schema, text)))
+            return strop.Reply(message, strop.Usage(1, simulation.TOKENS[name] - 10, 10))
+
+        return strop.chat(f"compatible/{name}", base_url=url) if url else strop.scripted(reply)
+
+    make = getattr(strop, optimizer)
+    writers = inspect.signature(make).parameters.keys() & {"reflection_llm", "prompt_model"}
+    began = time.perf_counter()
+    tuned = strop.compile(
+        strop.module("ticket -> desk", instructions=simulation.SEED_GUIDE),
+        make(**dict.fromkeys(writers, model("reflect"))),
+        world.train,
+        graded,
+        valset=world.val,
+        llm=model("task"),
+        budget=strop.Budget(**caps),
+        cache=False,
+        progress=False,
+        log=False,
+    )
+    run = measured(world, tuned.instructions, time.perf_counter() - began)
+    result = strop.optimization_result(tuned)
+
+    def true_score(number):
+        return world.true_score(result.program(number).instructions)
+
+    accepted = [trial for trial in result.record.trials if trial.facts.get("accepted")]
+    worse = [true_score(trial.number) < true_score(trial.parents[0]) for trial in accepted]
+    return run | {"verdict": result.verdict, "worse": worse}
 
 
 def with_reference(simulation, world, tokens):
@@ -107,16 +124,19 @@ def measured(world, guide, seconds):
 
 
 def scores(simulation, worlds, arguments):
-    print("| Tokens | Mean true score | Standard error | Most tokens used | Verdicts |")
-    print("|---|---|---|---|---|")
-    for tokens in arguments.tokens or [100_000, 200_000, 400_000, 800_000]:
-        runs = [with_strop(simulation, world, max_tokens=tokens) for world in worlds()]
+    columns = ["Optimizer", "Tokens", "Mean true score", "Standard error", "Most tokens used"]
+    columns += ["Accepted children worse than their parent", "Verdicts"]
+    print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
+    budgets = arguments.tokens or [100_000, 200_000, 400_000, 800_000]
+    for optimizer, tokens in itertools.product(arguments.optimizers, budgets):
+        runs = [with_strop(simulation, world, optimizer, max_tokens=tokens) for world in worlds()]
+        worse = [each for run in runs for each in run["worse"]]
         true = [run["score"] for run in runs]
         error = statistics.stdev(true) / len(true) ** 0.5 if len(true) > 1 else float("nan")
         verdicts = Counter(run["verdict"] for run in runs).most_common()
         print(
-            f"| {tokens:,} | {statistics.fmean(true):.3f} | {error:.3f} "
-            f"| {max(run['tokens'] for run in runs):,} "
+            f"| {optimizer} | {tokens:,} | {statistics.fmean(true):.3f} | {error:.3f} "
+            f"| {max(run['tokens'] for run in runs):,} | {sum(worse)} of {len(worse)} "
             f"| {', '.join(f'{count} {verdict}' for verdict, count in verdicts)} |",
             flush=True,
         )
@@ -134,7 +154,8 @@ def times(simulation, worlds, arguments):
         printed = subprocess.check_output(list(map(str, command)), env=environment, text=True)
         theirs = json.loads(printed.splitlines()[-1])
         quarter = theirs["seconds"] / 4
-        ours = with_strop(simulation, world, LATENCY, max_tokens=tokens, max_seconds=quarter)
+        with simulation.serve(world, LATENCY) as url:
+            ours = with_strop(simulation, world, url=url, max_tokens=tokens, max_seconds=quarter)
         cells = (f"{r['score']:.3f} | {r['seconds']:.1f} | {r['tokens']:,}" for r in (theirs, ours))
         print(f"| {world.seed} | {' | '.join(cells)} |", flush=True)
 
@@ -149,6 +170,7 @@ def main():
     parser.add_argument("shared", type=Path)
     parser.add_argument("mode", choices=modes, nargs="?", default="score")
     parser.add_argument("--seeds", type=int, nargs=2, default=[0, 20], metavar=("FROM", "BELOW"))
+    parser.add_argument("--optimizers", nargs="+", default=["GEPA", "Omni"])
     parser.add_argument("--tokens", type=int, nargs="+")
     parser.add_argument("--world", nargs="*", default=[], metavar="NAME=VALUE")
     parser.add_argument("--peer-python", default=sys.executable)

@@ -48,6 +48,7 @@ from .optimizers.grid import optimize_grid as optimize_grid
 from .optimizers.knn import KNNFewShot as KNNFewShot
 from .optimizers.labeled import LabeledFewShot as LabeledFewShot
 from .optimizers.mipro.optimizer import MIPROv2 as MIPROv2
+from .optimizers.omni import Omni as Omni
 from .optimizers.random_search import (
     BootstrapFewShotWithRandomSearch as BootstrapFewShotWithRandomSearch,
 )

@@ -38,7 +38,7 @@ def server():
 def test_it_goes_from_a_data_file_to_a_saved_program(optimize, server):
     code, out, err = optimize(*server.flags, "--reflection-llm", "compatible/big", "--json")
     assert (code, json.loads(out)["verdict"]) == (0, "better")
-    assert "GEPA will" in err
+    assert "Omni will" in err
     assert {call.body["model"] for call in server.calls} == {"small", "big"}
     assert strop.module(SIGNATURE).load("out.json").instructions == "Always agree."
 
@@ -69,8 +69,8 @@ def test_the_exit_code_tells_no_gain_from_no_answer(optimize, server):
     ("arguments", "message"),
     [
         (["--optimizer", "gepe"], "Did you mean 'gepa'"),
-        (["--option", "minibach=2"], "Did you mean 'minibatch'"),
-        (["--option", "minibatch=few"], "whole number"),
+        (["--optimizer", "gepa", "--option", "minibach=2"], "Did you mean 'minibatch'"),
+        (["--optimizer", "gepa", "--option", "minibatch=few"], "whole number"),
         (["--optimizer", "labeled", "--reflection-llm", "compatible/big"], "no use for"),
         (["-o", "train.csv"], "will not overwrite"),
         (["-o", "."], "Cannot write"),

@@ -5,11 +5,10 @@ import random
 import re
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import strop
-from strop.optimizers.gepa.crossover import combine, without_deletions
 
 PROGRAM = strop.module("text -> answer", instructions="Answer.")
 
@@ -50,10 +49,10 @@ def learn_one(instructions, request):
     return f"{instructions} Handle {kind_of(request)}."
 
 
-def evolve(knows, rewrite, data, metric=None, program=PROGRAM, budget=None, **settings):
+def evolve(knows, rewrite, data, metric=None, program=PROGRAM, budget=None, **options):
     tuned = strop.compile(
         program,
-        strop.GEPA(reflector(rewrite), **settings),
+        strop.GEPA(reflector(rewrite), **options),
         data,
         metric or strop.detect_match(),
         llm=solver(knows),
@@ -156,13 +155,87 @@ def test_each_predictor_is_rewritten_in_turn_and_their_lineages_are_merged():
     assert "Step 'second' was given" in shown[0]
 
 
-def test_a_rule_that_a_reflection_forgets_is_kept():
-    def forgetful(instructions, request):
-        return learn_one(instructions.replace(" Handle a.", ""), request)
+GUIDE = """# Task
 
-    program = PROGRAM.update({"instructions": "Answer. Handle a. Be brief."})
-    tuned, _ = evolve(by_rule, forgetful, rows(60, "abbb"), program=program)
-    assert tuned.instructions == "Answer. Handle a. Be brief. Handle b."
+| Kind | Do |
+|---|---|
+| z | Wait. Then go. |
+
+1. Handle a. Be quick (e.g. skip the greeting).
+2. Handle b.
+   - Réponds 好。"""
+
+
+def tried(text):
+    """The instructions of the first candidate that a reflection with this text makes."""
+    _, result = evolve(by_rule, lambda *_: text, rows(20, "a"))
+    return result.program(1).instructions
+
+
+@settings(max_examples=15)
+@given(st.permutations(GUIDE.splitlines()))
+def test_a_reflection_is_tried_exactly_as_it_was_written(lines):
+    assert tried("\n".join(lines)) == "\n".join(lines).strip()
+
+
+@pytest.mark.parametrize(
+    ("place", "quote"),
+    [
+        ("Handle b.", 'Handle b (e.g., "I lost it. What now?").'),
+        (
+            "Handle b.",
+            "Handle b. Take “i lost it. what now?” So, item 3 of kind a came in.",
+        ),
+        ("2. Handle b.", "* Such as: ITEM 3 OF KIND A CAME IN\n2. Handle b."),
+        ("go. |", "go. |\n| y | Look. Item 3 of kind a came in. |"),
+    ],
+)
+def test_a_quoted_input_is_cut_out_and_the_rest_is_tried(place, quote):
+    data = [*rows(20, "a"), {"text": "I lost it. What now?", "target": "yes"}]
+    program = strop.compile(
+        PROGRAM,
+        strop.GEPA(reflector(lambda *_: GUIDE.replace(place, quote))),
+        data,
+        strop.detect_match(),
+        valset=rows(30, "a")[20:],
+        llm=solver(lambda system, text: "Handle" in system),
+        log=False,
+    )
+    assert program.instructions == GUIDE
+
+
+def test_the_reflector_is_told_what_was_tried_and_is_stopped_when_it_repeats_itself():
+    shown = []
+
+    def rewrite(instructions, request):
+        shown.append(request)
+        return "Answer. Think about zebras."
+
+    _, result = evolve(by_rule, rewrite, rows(40, "a"))
+    assert ["zebras" in request for request in shown] == [False] + 5 * [True]
+    assert result.stop_reason == "the reflection model kept repeating itself"
+    assert "5 repeated an earlier one" in result.notes[0]
+
+
+def test_of_two_prompts_that_score_alike_the_shorter_is_returned():
+    def compiled(val_kinds):
+        optimizer, metric = strop.GEPA(reflector(learn_one)), strop.detect_match()
+        options = {"valset": rows(40, val_kinds)[20:], "llm": solver(by_rule), "log": False}
+        program = PROGRAM.update({"instructions": "Handle a."})
+        return strop.compile(program, optimizer, rows(20, "ab"), metric, **options).instructions
+
+    assert (compiled("a"), compiled("ab")) == ("Handle a.", "Handle a. Handle b.")
+
+
+def test_it_says_so_when_the_rows_that_fail_never_reach_a_predictor():
+    class Idle(strop.Module):
+        unused: strop.Module = PROGRAM
+
+        def forward(self, text: str):
+            return {"answer": "no"}
+
+    _, result = evolve(by_rule, learn_one, rows(20, "a"), program=Idle())
+    assert result.stop_reason.startswith("no predictor that it can change ran")
 
 
 def test_a_harmful_sentence_can_still_be_deleted():
@@ -188,8 +261,8 @@ CUT_OFF = strop.Reply(
     [
         (lambda *_: CUT_OFF, "truncated"),
         (lambda *_: " \n", "empty"),
-        (lambda *_: "Handle a." + " Truly." * 800, "too long"),
-        (lambda _, text: "Handle a. " + re.search("item.*?came in", text)[0].upper(), "copied"),
+        (lambda *_: "Handle a." + " Truly." * 1500, "too long"),
+        (lambda _, text: "Answer. " + re.search("item.*?came in", text)[0].upper(), "copied"),
     ],
 )
 def test_an_unfit_reflection_never_becomes_a_candidate(rewrite, why):
@@ -234,30 +307,3 @@ def test_a_program_with_no_predictor_is_refused():
             rows(9, "a"),
             program=strop.module_fn("text -> answer", lambda text: ""),
         )
-
-
-def test_merging_keeps_both_sides_edits_and_the_layout():
-    base = "Sort mail.\n\n1. Bills go left.\n2. Ads go right.\nBe brief."
-    ours = base.replace("go left", "go up")
-    theirs = base.replace("Be brief.", "3. Cards stay.\nBe brief.")
-    assert combine(base, ours, theirs) == theirs.replace("go left", "go up")
-    assert combine(base, ours, "Something else. Entirely new.") == "Something else. Entirely new."
-
-
-texts = st.lists(st.sampled_from([f"Rule {n} holds." for n in range(8)]), unique=True).map(" ".join)
-
-
-@given(texts, texts, texts)
-def test_merging_invents_no_sentence_and_loses_none_that_is_new(base, ours, theirs):
-    def rules(text):
-        return set(re.findall(r"Rule \d holds\.", text))
-
-    assert rules(theirs) - rules(base) <= rules(combine(base, ours, theirs))
-    assert rules(combine(base, ours, theirs)) <= rules(ours) | rules(theirs)
-    assert rules(ours) <= rules(without_deletions(base, ours)) <= rules(ours) | rules(base)
-
-
-@given(st.text(), st.text())
-def test_merging_with_an_unchanged_text_changes_nothing(base, text):
-    assert combine(base, base, text) == combine(base, text, base) == text
-    assert without_deletions(text, text) == text

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from sorting_world import (
     accuracy,
     demos_in,
+    outputs_of,
     right,
     rows,
     solver,
@@ -212,3 +213,42 @@ def test_the_estimator_finds_better_choices_than_chance():
         found += max(map(sum, tried))
         chance += max(sum(map(rng.randrange, sizes)) for _ in range(20))
     assert found > chance + 20
+
+
+ADVICE = "Rules:\n1. Mind the tool.\n2. Mind the bird."
+WRITERS = {
+    "GEPA": strop.GEPA,
+    "COPRO": lambda llm: strop.COPRO(prompt_model=llm, breadth=3, depth=2),
+    "MIPROv2": lambda llm: strop.MIPROv2(
+        prompt_model=llm, num_candidates=2, max_bootstrapped_demos=0, max_labeled_demos=0
+    ),
+    "SIMBA": lambda llm: strop.SIMBA(prompt_model=llm, max_steps=1, bsize=6, max_demos=0),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.parametrize(
+    "echo",
+    [
+        lambda request: 'The step takes thing: string and gives kind: one of "fruit", "tool".',
+        lambda request: "The step is the whole program.\nIt takes thing: string.",
+        lambda request: "Input: {thing: tool 1}\nScore for x: 0 (higher is better)\nFeedback: No.",
+        lambda request: request.messages[0].content,
+        lambda request: request.text,
+    ],
+    ids=["reworded", "step", "run", "task", "request"],
+)
+def test_what_a_writer_echoes_of_its_request_reaches_no_candidate(name, echo):
+    llm = strop.scripted(lambda r: dict.fromkeys(outputs_of(r), f"{echo(r)}\n{ADVICE}"))
+    tuned, result = tune(sorter, WRITERS[name](llm))
+    assert tuned.instructions.endswith(ADVICE)
+    for trial in result.record.trials:
+        lines = set(result.program(trial.number).instructions.splitlines())
+        assert lines <= {"Sort it.", "", *ADVICE.splitlines()}
+
+
+def test_the_users_own_words_are_never_taken_for_scaffolding():
+    own = "It takes thing: string.\nstep: one\nTurn each lesson into a rule that will hold."
+    llm = strop.scripted(lambda r: dict.fromkeys(outputs_of(r), f"{own}\n{ADVICE}"))
+    tuned, _ = tune(sorter.update({"instructions": own}), strop.GEPA(llm))
+    assert tuned.instructions == f"{own}\n{ADVICE}"

@@ -23,6 +23,7 @@ ADVICE = " ".join(f"Mind the {kind}." for kind in KINDS)
     "make",
     [
         lambda llm: strop.GEPA(strop.scripted(lambda r: dict.fromkeys(outputs_of(r), ADVICE))),
+        lambda llm: strop.Omni(strop.scripted(lambda r: dict.fromkeys(outputs_of(r), ADVICE))),
         lambda llm: strop.COPRO(prompt_model=llm),
         lambda llm: strop.MIPROv2(prompt_model=llm),
         lambda llm: strop.SIMBA(prompt_model=llm),

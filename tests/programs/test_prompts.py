@@ -46,6 +46,7 @@ def writer(text):
 
 OPTIMIZERS = {
     "GEPA": strop.GEPA,
+    "Omni": strop.Omni,
     "COPRO": lambda llm: strop.COPRO(prompt_model=llm, breadth=2, depth=1),
     "MIPROv2": lambda llm: strop.MIPROv2(prompt_model=llm, num_candidates=2),
     "SIMBA": lambda llm: strop.SIMBA(prompt_model=llm, max_steps=1, bsize=4, num_candidates=2),

@@ -14,6 +14,7 @@ from strop.cli.gating import ClusterFlag
 from strop.cli.tasks import is_python, on_top_of, tasks_of
 
 OPTIMIZERS = {
+    "omni": "Omni",
     "gepa": "GEPA",
     "labeled": "LabeledFewShot",
     "bootstrap": "BootstrapFewShot",
@@ -33,7 +34,7 @@ def optimize(
     source: Annotated[str, Argument(help="The training data, or FILE.py, or FILE.py:TASK.")],
     out: Annotated[Path, Option("--out", "-o", help="Where to save the program.")],
     signature: Annotated[str | None, flags.SIGNATURE] = None,
-    optimizer: Annotated[str, Option(help=f"One of: {', '.join(OPTIMIZERS)}.")] = "gepa",
+    optimizer: Annotated[str, Option(help=f"One of: {', '.join(OPTIMIZERS)}.")] = "omni",
     option: Annotated[
         list[str] | None, Option(metavar="NAME=VALUE", help="A setting of the optimizer, as k=8.")
     ] = None,

@@ -130,7 +130,7 @@ class Cheaper(Optimizer):
             if (words := len(part.instructions.split())) >= _FEWEST_WORDS:
                 asked = {"instructions": part.instructions, "word_limit": words // 2}
                 [reply] = await propose(search, _SHORTEN, [asked], self.prompt_model)
-                for text in usable([reply.new_instructions] if reply else [], part):
+                for text in usable([reply.new_instructions] if reply else [], part, _SHORTEN):
                     shorter = with_instructions(shorter, path, text)
         prompts = {
             "the same prompt": program,

@@ -89,7 +89,7 @@ class COPRO(Optimizer):
         }
         inputs = [shared | {"approach": each} for each in approaches(search, self.breadth - 1)]
         answers = await propose(search, _WRITER, inputs, self.prompt_model)
-        return usable((answer.new_instructions for answer in answers if answer), part)
+        return usable((answer.new_instructions for answer in answers if answer), part, _WRITER)
 
 
 def _history(search: Search, attempts: dict[str, Trial]) -> str:

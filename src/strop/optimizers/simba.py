@@ -117,12 +117,13 @@ class SIMBA(Optimizer):
         inputs = [
             _adviser_inputs(search, parent.program, contrast) for parent, contrast in reflecting
         ]
-        answers = await propose(search, _adviser(len(paths)), inputs, self.prompt_model)
+        adviser = _adviser(len(paths))
+        answers = await propose(search, adviser, inputs, self.prompt_model)
         for (parent, contrast), answer in zip(reflecting, answers, strict=True):
             path = paths[getattr(answer, "step_number", 1) - 1]
             part, rule = instructed(parent.program)[path], answer.rule.strip() if answer else ""
             if any(map(str.isalpha, rule)) and rule not in part.instructions:
-                for text in usable([f"{part.instructions.rstrip()}\n{rule}"], part):
+                for text in usable([f"{part.instructions.rstrip()}\n{rule}"], part, adviser):
                     program = with_instructions(parent.program, path, text)
                     note = f"a rule{f' for {path}' * bool(path)}"
                     children[search.add(program, parent, note=note)] = contrast.row

@@ -212,6 +212,8 @@ def _saving(saving: Saving, best: TrialRecord) -> Iterator[tuple[str, str]]:
 
 
 def _verdict(record: SearchRecord) -> str:
+    if record.verdict == "unconfirmed" and not record.best:
+        return "unconfirmed: no candidate was scored, so the original is returned"
     if record.saving and not record.saving.holds:
         return "unchanged: nothing is shown to cost less and to stay within the margin"
     return {

@@ -278,6 +278,19 @@ def test_the_plan_is_stated_before_the_first_call(capsys):
     assert said[0].startswith("Trying will race. Rows: 5 to learn from, 5 to choose by. Budget: at")
 
 
+def test_a_search_that_crashes_before_it_scores_is_not_recorded_as_unchanged(tmp_path):
+    class Crashing(strop.Optimizer):
+        async def optimize(self, search, start):
+            raise RuntimeError("a bug")
+
+    with pytest.raises(RuntimeError):
+        strop.compile(
+            PROGRAM, Crashing(), rows(9), strop.detect_match(), llm=skilled(), dir=tmp_path / "logs"
+        )
+    [record] = map(read_search, tmp_path.glob("logs/*.search.json"))
+    assert (record.status, record.verdict) == ("failed", "unconfirmed")
+
+
 def test_the_result_belongs_to_the_returned_program_alone():
     tuned, result = search(Trying(("0.1",)))
     assert (tuned, result.verdict) == (PROGRAM, "unchanged")

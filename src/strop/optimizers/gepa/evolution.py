@@ -7,12 +7,10 @@ against the incumbent every few steps, when there is a difference large enough t
 
 import itertools
 import math
-from collections import Counter, deque
-from collections.abc import Iterator
+from collections import Counter, defaultdict, deque
 from dataclasses import KW_ONLY, dataclass
 
 from strop.models.protocol import Model
-from strop.optimizers.gepa.crossover import combine, without_deletions
 from strop.optimizers.gepa.failures import FailureFinder
 from strop.programs.frozen import instructed
 from strop.programs.module import Module
@@ -21,20 +19,21 @@ from strop.runtime.checks import check_count, check_share
 from strop.search.objective import Objective
 from strop.search.optimizer import Optimizer, SearchPlan, check_tunable
 from strop.search.pareto import RowFront, trade_offs
-from strop.search.proposing.instructions import repaired
+from strop.search.proposing.echoes import CopyDetector
+from strop.search.proposing.instructions import repaired, with_instructions
 from strop.search.proposing.reflection import (
     REFLECT,
-    CopyDetector,
     count_words,
     describe_run,
     describe_step,
+    what_is_new,
 )
 from strop.search.race import race
 from strop.search.rows import SearchRow
 from strop.search.search import Search
 from strop.search.spending.runner import PendingCall
 from strop.search.splits import Splits
-from strop.search.trial import Trial
+from strop.search.trial import Trial, scored_by_all
 
 _MOST_ROWS = 2_000  # of the training rows, which is more than any search gets through
 _GUARD_ROWS = 6
@@ -44,6 +43,9 @@ _FINALISTS = 3
 _FOR_THE_FINAL = 0.1
 _FRONT_ROWS = 50
 _FRUITLESS = 15  # reflections in a row with nothing to try show that the model is not up to it
+_MOST_REPEATS = 5
+_TRIED_SHOWN = 3
+_LOOKS = 4  # at failing rows, for some that a predictor ran on
 _NOTHING = "(none yet)"
 
 
@@ -52,10 +54,10 @@ class GEPA(Optimizer):
     """Improve each predictor's instructions by having a model reflect on the rows that fail.
 
     `reflection_llm` should be a strong model, and is the run's by default. It reads `minibatch`
-    failed runs at a time, and `parallel` reflections are under way at once. A share `explore` of
-    them starts from a specialist rather than the leader. Instructions may grow to `max_words`, or
-    to twice the original's. The search ends with its budget, or after `patience` reflections that
-    bring no new best.
+    failed runs at a time. `parallel` reflections are under way at once: by default two if there
+    are several predictors, and otherwise one. A share `explore` of them starts from a specialist
+    rather than the leader. Instructions may grow to `max_words`, or to twice the original's. The
+    search ends with its budget, or after `patience` reflections that bring no new best.
 
     >>> compile(triage, GEPA(reflection_llm=strong), "train.csv", metric, llm=cheap)
     """
@@ -63,16 +65,18 @@ class GEPA(Optimizer):
     reflection_llm: Model | str | None = None
     _: KW_ONLY
     minibatch: int = 4
-    parallel: int = 2
+    parallel: int | None = None
     explore: float = 0.1
     merge: bool = True
-    max_words: int = 800
+    max_words: int = 1_500
     patience: int = 60
     seed: int = 0
 
     def __post_init__(self) -> None:
-        for name in ("minibatch", "parallel", "max_words", "patience"):
+        for name in ("minibatch", "max_words", "patience"):
             check_count(name, getattr(self, name))
+        if self.parallel is not None:
+            check_count("parallel", self.parallel)
         check_share("explore", self.explore)
 
     def models(self) -> list[Model | str | None]:
@@ -90,7 +94,7 @@ class GEPA(Optimizer):
         with search.spending(1):
             await evolution.race_finalists()
         if rejected := ", ".join(f"{n:,} {fault}" for fault, n in evolution.rejected.items()):
-            search.notes.append(f"Some reflections were not tried: {rejected}.")
+            search.notes.append(f"Some reflections gave nothing new to try: {rejected}.")
         return search.best
 
 
@@ -103,7 +107,6 @@ class _Reflection:
     objective: Objective
     rows: list[SearchRow]
     pending: PendingCall
-    from_leader: bool
 
 
 class _Evolution:
@@ -122,20 +125,27 @@ class _Evolution:
         """For each child that beat its parent, the rows on which it did."""
         self.tries: Counter[Trial] = Counter()
         self.rejected: Counter[str] = Counter()
-        self.reflections = self.last_gain = self.last_child = self.steps = 0
+        self.proposed = {start}
+        self.in_vain: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+        """For a path and its instructions, the revisions of them that came to nothing."""
+        self.reflections = self.last_gain = self.last_child = self.steps = self.repeats = 0
 
     async def evolve(self) -> None:
         settings, search = self.settings, self.search
         under_way: deque[_Reflection] = deque()
+        # Of two rewrites of one text only one can be kept, so the other is mostly wasted.
+        parallel = settings.parallel or min(len(self.paths), 2)
         while self.reflections - self.last_gain < settings.patience:
-            width = settings.parallel if self.reflections else 1  # the first shows what one costs
+            width = parallel if self.reflections else 1  # the first shows what one costs
             while len(under_way) < width and (reflection := await self.next_reflection()):
                 under_way.append(reflection)
             if not under_way:
-                search.stopped = "it found no more training rows that fail"
                 return
             self.reflections += 1
-            await self.try_children(under_way.popleft())
+            await self.try_child(under_way.popleft())
+            if self.repeats >= _MOST_REPEATS:
+                search.stopped = "the reflection model kept repeating itself"
+                return
             if self.reflections - self.last_child >= _FRUITLESS:
                 search.stopped = f"{_FRUITLESS} reflections in a row gave nothing to try"
                 return
@@ -144,17 +154,27 @@ class _Evolution:
         search.stopped = f"{settings.patience} reflections in a row brought no new best"
 
     async def next_reflection(self) -> _Reflection | None:
-        fallbacks = [(self.leader, objective) for objective in self.search.objectives]
+        """If there is none to make, `search.stopped` says why."""
+        search, why = self.search, "it found no more training rows that fail"
+        fallbacks = [(self.leader, objective) for objective in search.objectives]
         for parent, objective in dict.fromkeys([self.choose_parent(), *fallbacks]):
-            if reflection := await self.reflect(parent, objective):
-                return reflection
+            for _ in range(_LOOKS):
+                rows = await self.failures.find(parent, objective, self.settings.minibatch)
+                if reflection := await self.reflect(parent, objective, rows):
+                    return reflection
+                if not rows:
+                    break
+                why = "no predictor that it can change ran on the failing rows that it found"
+        search.stopped = why
         return None
 
     def choose_parent(self) -> tuple[Trial, Objective]:
         """The leader, or now and then a specialist, or a parent for another metric."""
         rng, (main, *others) = self.search.rng, self.fronts
         front = rng.choice(others) if others and rng.random() < 1 / 3 else main
-        if front is not main or rng.random() < self.settings.explore:
+        explore = self.settings.explore
+        stuck = explore and self.repeats % 2  # after a repeat, another parent may do better
+        if front is not main or stuck or rng.random() < explore:
             front.admit(self.leader)
             if wins := front.specialists(self.leader):
                 weights = [count**2 / (1 + self.tries[trial]) for trial, count in wins.items()]
@@ -163,10 +183,11 @@ class _Evolution:
                 return parent, front.objective
         return self.leader, front.objective
 
-    async def reflect(self, parent: Trial, objective: Objective) -> _Reflection | None:
+    async def reflect(
+        self, parent: Trial, objective: Objective, rows: list[SearchRow]
+    ) -> _Reflection | None:
         """Start a reflection on the parent's failures, for the next predictor that ran in them."""
         search = self.search
-        rows = await self.failures.find(parent, objective, self.settings.minibatch)
         if parent is self.leader:
             self.failures.follow(parent)
         for front in self.fronts:
@@ -183,86 +204,80 @@ class _Evolution:
             if runs:
                 predictor = instructed(parent.program)[path]
                 goal = f"\nThe aim now is {objective.name}." if len(search.objectives) > 1 else ""
+                tried = dict.fromkeys(self.in_vain[path, predictor.instructions][-_TRIED_SHOWN:])
                 inputs = {
                     "instructions": predictor.instructions or _NOTHING,
                     "step": describe_step(path, predictor) + goal,
                     "failures": "\n\n".join(runs.values()),
+                    "already_tried": "\n".join(tried) or _NOTHING,
                     "word_limit": self.word_limit(path),
                 }
                 llm = self.settings.reflection_llm
                 pending = search.submit(REFLECT, inputs, llm, role="reflection")
-                return _Reflection(
-                    parent, path, objective, list(runs), pending, parent is self.leader
-                )
+                return _Reflection(parent, path, objective, list(runs), pending)
         return None
 
-    async def try_children(self, reflection: _Reflection) -> None:
-        """Keep each child that beats its parent, until one also takes the lead."""
+    async def try_child(self, reflection: _Reflection) -> None:
+        """Keep the child if it beats its parent, and let it lead if it also passes the gate."""
         search, parent, rows = self.search, reflection.parent, reflection.rows
-        if (answer := await search.collect(reflection.pending)) is None:
+        answer = await search.collect(reflection.pending)
+        if not (child := answer and self.child(reflection, answer.revised_instructions)):
             return
-        for child in self.children(reflection, answer.revised_instructions.strip()):
-            self.last_child = self.reflections
-            await search.score([child], rows)
-            if reflection.objective.gain(child, parent, rows) <= 0:
-                child.dropped = child not in self.fixed_rows and child is not self.start
-                continue
-            self.fixed_rows[child], child.dropped = rows, False
-            leads = await self.overtakes(child, parent, rows)
-            for front in self.fronts:
-                front.admit(child)
-            if leads:
-                self.leader, self.steps = child, self.steps + 1
-                self.failures.follow(child)
+        repeated = child in self.proposed
+        self.proposed.add(child)
+        self.last_child, self.repeats = self.reflections, self.repeats + 1 if repeated else 0
+        if repeated:
+            self.rejected["repeated an earlier one"] += 1
+            if not child.dropped:  # one that was dropped may yet fix these other rows
                 return
-
-    def children(self, reflection: _Reflection, text: str) -> Iterator[Trial]:
-        """The ways to use new instructions, the most cautious first.
-
-        A model that rewrites a text loses sentences that it never meant to. So at first these
-        are put back, and what the leader has learned meanwhile is merged in.
-        """
-        search, parent, path = self.search, reflection.parent, reflection.path
-        before = _instructions(parent, path)
-        parts = instructed(parent.program)
-        if fault := self.fault(text, before, path):
-            self.rejected[fault] += 1
+        await search.score([child], rows)
+        child.dropped = reflection.objective.gain(child, parent, rows) <= 0
+        if child.dropped:
+            self.remember(child, parent, "did no better on the runs that it was written for")
             return
-        if not (text := repaired(text, parts[path]) or ""):
-            self.rejected["had stray placeholders or braces"] += 1
-            return
-        note = f"reflection on {path}" if path else "reflection"
-        address, written = join(path, "instructions"), _texts(parent) | {path: text}
-        if self.settings.merge and reflection.objective is search.objective:
-            texts = written | {path: without_deletions(before, text)}
-            parents, how = [parent], "with what it dropped put back"
-            if parent is not self.leader:
-                # A former leader's child brings its own edit, and a specialist's its whole line's.
-                shared = (
-                    {parent} if reflection.from_leader else parent.lineage & self.leader.lineage
+        self.fixed_rows[child] = rows
+        leads = await self.overtakes(child, parent, rows)
+        for front in self.fronts:
+            front.admit(child)
+        if leads:
+            child.facts["accepted"] = True
+            self.leader, self.steps, self.repeats = child, self.steps + 1, 0
+            self.failures.follow(child)
+        else:
+            self.remember(child, parent, "fixed some runs but did worse on others")
+
+    def child(self, reflection: _Reflection, written: str) -> Trial | None:
+        """The parent with the new instructions, and the leader's for the other predictors."""
+        parent, path, leader = reflection.parent, reflection.path, self.leader
+        part = instructed(parent.program)[path]
+        unquoted = self.copy_detector.without_quotes(written, part.instructions)
+        text = repaired(unquoted, part, REFLECT)
+        if text is None:
+            fault = "had stray placeholders or braces"
+        elif not text or text.strip() == part.instructions.strip():
+            cut = count_words(text) < count_words(written)
+            fault = "only copied from the request" if cut else "unchanged" if text else "empty"
+        elif count_words(text) > self.word_limit(path):
+            fault = "too long"
+        else:
+            program = with_instructions(parent.program, path, text)
+            parents, note = [parent], f"reflection on {path}" if path else "reflection"
+            merging = self.settings.merge and reflection.objective is self.search.objective
+            if merging and (changes := _changed_only_by(leader, parent, besides=path)):
+                program, parents = program.update(changes), [parent, leader]
+                note += f", merged with trial {leader.number}"
+            return self.search.add(program, *parents, note=note)
+        self.rejected[fault] += 1
+        self.in_vain[path, part.instructions].append(f"Not kept, as it could not be used: {fault}")
+        return None
+
+    def remember(self, trial: Trial, base: Trial, why: str) -> None:
+        """Have later reflections on the base's instructions told that the trial's did not help."""
+        for path, before in _texts(base).items():
+            if (text := _texts(trial)[path]) != before:
+                self.in_vain[path, before].append(
+                    f"Not kept, as it {why}: {what_is_new(text, before)}"
                 )
-                base = _texts(max(shared, key=lambda trial: trial.number))
-                ours = _texts(self.leader)
-                merged = {each: combine(base[each], ours[each], texts[each]) for each in texts}
-                if merged != texts:
-                    texts, how = merged, f"merged with trial {self.leader.number}"
-                    parents.append(self.leader)
-            mended = {each: repaired(texts[each], parts[each]) for each in texts}
-            texts = {each: mended[each] or written[each] for each in texts}
-            fits = all(count_words(texts[each]) <= self.word_limit(each) for each in texts)
-            if fits and texts not in (written, _texts(parent), _texts(self.leader)):
-                changes = {join(each, "instructions"): texts[each] for each in texts}
-                yield search.add(parent.program.update(changes), *parents, note=f"{note}, {how}")
-        yield search.add(parent.program.update({address: text}), parent, note=note)
-
-    def fault(self, text: str, before: str, path: str) -> str | None:
-        if not count_words(text) or text == _NOTHING:
-            return "empty"
-        if text == before.strip():
-            return "unchanged"
-        if count_words(text) > self.word_limit(path):
-            return "too long"
-        return "copied a training row" if self.copy_detector.copies(text, before) else None
 
     async def overtakes(self, child: Trial, parent: Trial, rows: list[SearchRow]) -> bool:
         """Whether the child gains on the leader at least twice what it breaks on a few rows."""
@@ -275,7 +290,7 @@ class _Evolution:
             rows = list(dict.fromkeys([*rows, *earlier]))
             await search.score([child, leader], rows)
             gain = objective.gain(child, leader, rows)
-        if gain <= 0 or child is leader:
+        if gain < 0 or (gain == 0 and _length(child) >= _length(leader)):
             return False
         guard = self.failures.likely_passes(leader, _GUARD_ROWS, besides=rows)
         await search.score([child], guard)
@@ -297,6 +312,8 @@ class _Evolution:
             self.incumbents.append(winner)
             if search.objective.gain(winner, incumbent, winner.scored(incumbent.scored(rows))) > 0:
                 self.last_gain = self.reflections
+        else:
+            self.remember(self.leader, incumbent, "lost on the validation rows")
         self.leader = winner
         self.failures.follow(winner)
 
@@ -308,7 +325,10 @@ class _Evolution:
         if len(search.objectives) > 1:
             with search.spending(1 / 2):
                 await self.find_trade_offs(finalists)
-        await race(search, [*search.front[:1], *finalists], effort=1)
+        winner, *others = await race(search, [*search.front[:1], *finalists], effort=1)
+        rows = scored_by_all([winner, *others], search.val)
+        equals = (t for t in others if all(o.gain(winner, t, rows) <= 0 for o in search.objectives))
+        search.best = min([winner, *equals], key=_length) if rows else search.best
 
     async def find_trade_offs(self, trials: list[Trial]) -> None:
         search = self.search
@@ -320,12 +340,25 @@ class _Evolution:
             search.front = trade_offs(search.objectives, trials, rows)
 
     def word_limit(self, path: str) -> int:
-        return max(self.settings.max_words, 2 * count_words(_instructions(self.start, path)))
+        return max(self.settings.max_words, 2 * count_words(_texts(self.start)[path]))
 
 
 def _texts(trial: Trial) -> dict[str, str]:
     return {path: each.instructions for path, each in instructed(trial.program).items()}
 
 
-def _instructions(trial: Trial, path: str) -> str:
-    return instructed(trial.program)[path].instructions
+def _length(trial: Trial) -> int:
+    return sum(map(count_words, _texts(trial).values()))
+
+
+def _changed_only_by(leader: Trial, parent: Trial, besides: str) -> dict[str, str]:
+    """Updates for the predictors that only the leader's line has changed since the two parted.
+
+    Each is taken whole: models rewrite most lines, so parts of two texts do not make one.
+    """
+    base = _texts(max(parent.lineage & leader.lineage, key=lambda trial: trial.number))
+    return {
+        join(path, "instructions"): text
+        for path, text in _texts(leader).items()
+        if path != besides and text != base[path] == _texts(parent)[path]
+    }

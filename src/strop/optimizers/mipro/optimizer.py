@@ -129,7 +129,7 @@ class MIPROv2(Bootstrapping):
                 for n, approach in enumerate(approaches(search, self._new_options))
             ]
             answers = await propose(search, _WRITER, inputs, self.prompt_model)
-            written = usable((a.new_instructions for a in answers if a), predictor)
+            written = usable((a.new_instructions for a in answers if a), predictor, _WRITER)
             space[join(path, "instructions")] = [predictor.instructions, *written]
             if isinstance(predictor, Predictor):
                 space[join(path, "demos")] = [predictor.demos, *demos]

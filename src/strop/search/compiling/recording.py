@@ -48,7 +48,9 @@ class RecordKeeper:
     def record(self) -> SearchRecord:
         search, held_out, objectives = self.search, self.held_out, self.search.objectives
         chosen = search.original if held_out and held_out.verdict == "worse" else search.best
-        verdict: SearchVerdict = "unchanged" if search.best is search.original else "unconfirmed"
+        compared = self.status == "complete" or any(trial.outcomes for trial in search.trials[1:])
+        unbeaten = compared and search.best is search.original
+        verdict: SearchVerdict = "unchanged" if unbeaten else "unconfirmed"
         verdict = held_out.verdict if held_out else verdict
         if self.splits.margin is not None:  # the original stands until another is shown to hold
             holds = self.saving and self.saving.holds

@@ -10,11 +10,12 @@ from strop.programs.predictor import Predictor
 from strop.programs.prompts import AppPrompt
 from strop.programs.tree import join
 from strop.runtime.encoding import to_text
-from strop.search.proposing.reflection import describe_step
+from strop.search.proposing.echoes import without_scaffolding
+from strop.search.proposing.reflection import count_words, describe_step
 from strop.search.search import Search
 
 _LONGEST_VALUE = 600  # characters of one field that a proposer is shown
-_MOST_GROWTH = 4_000  # characters by which a proposal may outgrow the instructions it replaces
+_MOST_GROWTH = 8_000  # characters by which a proposal may outgrow the instructions it replaces
 _FOR_PROPOSALS = 0.3  # the most of what is left of a budget that one round of them takes
 
 APPROACHES = (
@@ -56,21 +57,24 @@ async def propose(
     return answers + [None] * (len(inputs) - len(answers))
 
 
-def repaired(text: str, part: Instructed) -> str | None:
-    """Proposed instructions with just the placeholders that the part has, or `None` to drop them.
+def repaired(text: str, part: Instructed, writer: Predictor[Any]) -> str | None:
+    """What `writer` proposed, without scaffolding and with just the placeholders that the part has.
 
-    Whatever a model writes for a part goes through this, and then is fit for `update`.
+    Whatever a model writes for a part goes through this, and then is fit for `update`. It is empty
+    if the model said nothing of its own, and `None` if its placeholders cannot be put right.
     """
+    text = without_scaffolding(text, part, writer, APPROACHES)
+    if not count_words(text):
+        return ""
     return part.original.conform(text, proposed=True) if isinstance(part, AppPrompt) else text
 
 
-def usable(texts: Iterable[str], part: Instructed) -> list[str]:
+def usable(texts: Iterable[str], part: Instructed, writer: Predictor[Any]) -> list[str]:
     """Those that say something new, at a length that can be sent with every call, `repaired`."""
     present = part.instructions
     found = {" ".join(present.casefold().split()): present}
-    for given in map(str.strip, texts):
-        fits = any(map(str.isalpha, given)) and len(given) <= len(present) + _MOST_GROWTH
-        if fits and (text := repaired(given, part)):
+    for given in texts:
+        if len(given) <= len(present) + _MOST_GROWTH and (text := repaired(given, part, writer)):
             found.setdefault(" ".join(text.casefold().split()), text)
     return list(found.values())[1:]
 
