@@ -12,7 +12,7 @@ RULE = "An outage is high."
 def answer(call):
     if "priority" not in call.body["response_format"]["json_schema"]["schema"]["properties"]:
         return {"diagnosis": "A rule is missing.", "revised_instructions": RULE}
-    knows = RULE in call.body["messages"][0]["content"]
+    knows = RULE in str(call.body["messages"][0]["content"])
     return {"priority": "high" if knows and "outage" in call.text else "low"}
 
 
