@@ -133,7 +133,6 @@ class Cheaper(Optimizer):
                 for text in usable([reply.new_instructions] if reply else [], part, _SHORTEN):
                     shorter = with_instructions(shorter, path, text)
         prompts = {
-            "the same prompt": program,
             "half the demos": _fewer_demos(program, 1 / 2),
             "no demos": _fewer_demos(program, 0),
             "shorter instructions": shorter,
@@ -146,8 +145,8 @@ class Cheaper(Optimizer):
             prompts["demos from the original"] = with_demos(program, pool.draw(count))
         for llm in map(as_model, self.llms):
             swap = {join(path, "llm"): llm for path in tunable(program)}
-            made = {f"{llm.name} with {note}": each.update(swap) for note, each in prompts.items()}
-            groups.append([search.add(each, start, note=note) for note, each in made.items()])
+            made = {llm.name: program} | {f"{llm.name} with {n}": p for n, p in prompts.items()}
+            groups.append([search.add(p.update(swap), start, note=n) for n, p in made.items()])
         return groups
 
     def loses(self, search: Search, trial: Trial) -> bool:
