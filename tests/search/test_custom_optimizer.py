@@ -4,7 +4,6 @@ import pytest
 from sorting_world import rows, solve, sorter, tune
 
 import strop
-from strop.search.objective import Objective
 from strop.stats.mean import Mean
 
 
@@ -63,5 +62,5 @@ class ShareWrong(Mean):
 @pytest.mark.parametrize("optimizer", [Hinting(), strop.BootstrapFewShotWithRandomSearch()])
 def test_candidates_are_judged_by_the_statistic_and_not_by_their_rows(optimizer, monkeypatch):
     assert tune(sorter, optimizer)[0] != sorter
-    monkeypatch.setattr(Objective, "statistic", property(lambda o: ShareWrong(o.scale)))
+    monkeypatch.setattr("strop.search.objective.statistic_for", lambda _, scale: ShareWrong(scale))
     assert tune(sorter, optimizer)[0] == sorter
