@@ -229,3 +229,5 @@ def test_a_log_of_version_1_is_replayed(legs):
     with nullcontext() if legs == 4 else pytest.raises(strop.ConfigError, match="program changed"):
         assert strop.evaluate(*run, llm=llm, resume=path).scores == [0.5, 0.5]
     assert len(llm.requests) == (legs == 4)
+    first = Path(path).read_text().partition("\n")[0]  # which is all that strop 0.1 checks
+    assert f'"version":{2 if legs == 4 else 1},' in first

@@ -83,3 +83,11 @@ def test_a_ray_worker_gets_a_proxy_for_each_model_and_no_key():
     sent = driver.dumps(llm)
     assert canned.KEY.encode() not in sent
     assert driver.loads(worker.dumps(worker.loads(sent).models)) == llm.models
+
+
+def test_a_plain_calls_trace_has_the_wait_for_the_model_that_failed():
+    down = strop.scripted(lambda request: strop.ProviderError("down"))
+    with strop.using(strop.fallback(down, strop.scripted("a"))), strop.tracing() as traces:
+        PROGRAM(q="a")
+    failed, answered = (event for event in traces[0].events if event.kind == "model")
+    assert answered.start_ms == failed.duration_ms != 0

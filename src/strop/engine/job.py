@@ -132,6 +132,8 @@ async def _solve(
     try:
         work = job.program.acall(**unshared(job.example.inputs))
         prediction = as_prediction(await (_within(timeout, work, recorder) if timeout else work))
+        if recorder.outage:  # it was caught, and an apology says nothing of the program
+            raise recorder.outage
         failure = None
     except BaseException as error:
         prediction, failure = None, _failure(error, recorder)
@@ -176,10 +178,12 @@ async def _mark(
         if prediction is not None:
             values = unshared(vars(prediction))
             prediction = typed_prediction(values, fields_of(prediction), model_of(prediction))
-    first = len(recorder.events)
+    first, recorder.outage = len(recorder.events), None
     try:
         work = metric.score(prediction, row, trace)
         score = Score.of(await (_within(timeout, work, recorder) if timeout else work))
+        if recorder.outage:
+            raise recorder.outage
         judging = Judging.of(recorder.events[first:]) if recorder.events else None
         mark = Mark.of(score, judging)
     except BaseException as error:

@@ -33,12 +33,15 @@ def score_check(run: ScoredLog, limit: float) -> Check:
         for value, samples in run.scored_rows()
     ]
     values = [value for value, lost, _ in rows if not lost]
-    rerun = f"{len(rows) - len(values):,} rows were lost to the provider or the judge. Resume it."
+    rerun = (
+        "The score cannot be judged: the provider or the judge failed "
+        f"{len(rows) - len(values):,} of the rows. Resume the run, or replace their stored answers."
+    )
     if not reached:
         best = max(values, key=lambda value: scale.sign * statistic.score(value), default=None)
         at_best = [best if lost else value for value, lost, _ in rows]
         if 2 * len(values) < len(rows) or scale.gain(limit, statistic.estimate(at_best)) >= 0:
-            return Check(name, "error", f"The score cannot be judged: {rerun}")
+            return Check(name, "error", rerun)
         score, bound = numbers(mean, limit)
         side = "below" if mean < limit else "above"
         return Check(name, "failure", f"The score {score} is {side} {bound}, on {run.metric}.")

@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from strop.log.reader import Log, StoredAttachment, StoredPrompt, try_lock
-from strop.log.records import End, Shared, Start, TracedSample
+from strop.log.records import VERSION, End, Shared, Start, TracedSample
 from strop.log.turns import packed
 from strop.runtime.calls.trace import Event
 from strop.runtime.encoding import digest, jsonable, salvage
@@ -55,6 +55,15 @@ def open_to_append(path: Path) -> BinaryIO:
     raise StorageError(f"Another run is still writing to {path}.")
 
 
+def _raise_version(path: str) -> None:
+    """An earlier strop goes by the first line alone, and must refuse the lines that follow now."""
+    with Path(path).open("r+b") as file:
+        found = re.search(rb'"version": ?(\d)\b', file.readline())
+        if found and int(found[1]) < VERSION:
+            file.seek(found.start(1))
+            file.write(b"%d" % VERSION)
+
+
 class LogWriter:
     """Appends to a log and keeps its index. What the disk refuses is kept in memory."""
 
@@ -65,6 +74,7 @@ class LogWriter:
         self._encode = msgspec.json.Encoder(enc_hook=self._refer, decimal_format="number").encode
         if file and (size := file.seek(0, os.SEEK_END)):
             log.size = size
+            _raise_version(file.name)
             file.seek(size - 1)
             if file.read(1) != b"\n":
                 self._write(b"")  # ends a torn line

@@ -6,6 +6,7 @@ import math
 import sys
 from collections.abc import Callable
 from functools import partial
+from time import perf_counter
 
 from msgspec.structs import replace
 
@@ -34,6 +35,7 @@ from strop.runtime.errors import (
     ProviderError,
     RefusedError,
     StropError,
+    TimedOutError,
     TruncatedError,
 )
 from strop.runtime.messages import Message, Prompt
@@ -69,7 +71,13 @@ async def call_model(
             reply, event.replayed = await client.fetch(model, request, call.recorder, watcher)
         except StropError as error:
             event.usage = error.usage if error.usage.calls else None
+            if client.plain:  # someone has waited for it
+                event.duration_ms = round((perf_counter() - call.began) * 1000, 3)
+            passing = error.cause == ProviderError.cause and getattr(error, "retryable", False)
+            if passing or isinstance(error, TimedOutError):
+                call.recorder.outage = error
             raise
+        call.recorder.outage = None
         event.outputs, event.usage = reply.message, reply.usage
         event.duration_ms = reply.latency_ms or 0.0
         if reply.batched:

@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from strop.models.protocol import Model
 from strop.optimizers.gepa.evolution import GEPA
 from strop.optimizers.random_search import BootstrapFewShotWithRandomSearch
+from strop.programs.frozen import tunable
 from strop.programs.module import Module
 from strop.runtime.errors import ConfigError
 from strop.search.optimizer import Optimizer, SearchPlan, run_stage
@@ -13,6 +14,8 @@ from strop.search.race import race
 from strop.search.search import Search
 from strop.search.splits import Needs, Splits
 from strop.search.trial import Trial
+
+_DEFAULT = (GEPA(), BootstrapFewShotWithRandomSearch())
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ class BetterTogether(Optimizer):
     >>> compile(triage, BetterTogether([COPRO(), BootstrapFewShot()]), "train.csv", detect_match())
     """
 
-    optimizers: Sequence[Optimizer] = (GEPA(), BootstrapFewShotWithRandomSearch())
+    optimizers: Sequence[Optimizer] = _DEFAULT
     _: KW_ONLY
     seed: int = 0
 
@@ -45,8 +48,12 @@ class BetterTogether(Optimizer):
     def models(self) -> list[Model | str | None]:
         return [model for stage in self.optimizers for model in stage.models()]
 
+    def _stages(self, program: Module) -> Sequence[Optimizer]:
+        no_demos = self.optimizers is _DEFAULT and not tunable(program)  # as with an app's prompts
+        return _DEFAULT[:1] if no_demos else self.optimizers
+
     def plan(self, program: Module, splits: Splits) -> SearchPlan:
-        plans = [stage.plan(program, splits) for stage in self.optimizers]
+        plans = [stage.plan(program, splits) for stage in self._stages(program)]
         steps = sum(each.steps for each in plans) + (len(plans) + 1) * len(splits.val)
         return SearchPlan("; then ".join(each.text for each in plans), steps)
 
@@ -55,7 +62,7 @@ class BetterTogether(Optimizer):
         left = self.plan(start.program, splits).steps
         search.best = latest = start
         finished = search.stopped
-        for number, stage in enumerate(self.optimizers, 1):
+        for number, stage in enumerate(self._stages(start.program), 1):
             steps = stage.plan(start.program, splits).steps
             latest = await run_stage(search, stage, latest, share=steps / left)
             if not search.ran_out:  # why one stage ended is not why the chain did

@@ -69,7 +69,7 @@ class Function(WithSignature[Out]):
         texts = {name: value for name, value in inputs.items() if isinstance(value, str)}
         paths = {name: join(scope.path, "prompts", name) for name in self.prompts}
         swaps = [
-            Swap(name, paths[name], part.original, part.template, texts)
+            Swap(name, paths[name], part.original, part.template, texts, part.in_file())
             for name, part in self.prompts.nodes.items()
             if name not in self._passed
         ]

@@ -1,5 +1,6 @@
 """The prompts of an app that is not written in strop, as parts of a program."""
 
+import contextlib
 import os
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -19,6 +20,7 @@ class AppPrompt(WithSignature[Any]):
     instructions: str
     original: Template
     """As the app has it."""
+    file: Path | None = None
 
     __saved__: ClassVar[tuple[str, ...]] = ("instructions",)
 
@@ -46,6 +48,14 @@ class SwappedPrompt(AppPrompt):
     def template(self) -> Template:
         return Template(self.instructions, self.original.syntax)
 
+    def in_file(self) -> Template | None:
+        """The text in its file, if that has been rewritten, as with a tuned one."""
+        with contextlib.suppress(OSError, UnicodeError):
+            if self.file and (text := self.file.read_text("utf-8")) != self.original.text:
+                now = Template(text, self.original.syntax)
+                return now if set(now.names) >= set(self.original.names) else None
+        return None
+
 
 class Prompts(Parts, Mapping[str, str]):
     """Each prompt's text, by name."""
@@ -68,12 +78,13 @@ def app_prompt(name: str, given: object, signature: Signature[Any], passed: bool
     """The part for one of `prompts=`. It is `passed` if the function has a parameter for it."""
     if not (isinstance(name, str) and name.isidentifier()) or name in signature.inputs:
         raise ConfigError(f"A prompt's name must be an identifier, and no input's, not {name!r}.")
-    if isinstance(given, os.PathLike):
+    file = Path(given).absolute() if isinstance(given, os.PathLike) else None
+    if file:
         try:
-            text = Path(given).read_text("utf-8")
+            text = file.read_text("utf-8")
         except (OSError, UnicodeError) as error:
             raise ConfigError(f"Cannot read the prompt {name!r} from {given}: {error}.") from None
-        jinja = {".jinja", ".jinja2", ".j2"}.intersection(Path(given).suffixes)
+        jinja = {".jinja", ".jinja2", ".j2"}.intersection(file.suffixes)
         template = Template(text, "jinja" if jinja else None)
     elif isinstance(given, str):
         template = Template(given)
@@ -84,4 +95,4 @@ def app_prompt(name: str, given: object, signature: Signature[Any], passed: bool
             f"The prompt {name!r} has no words outside its placeholders and blocks, so it cannot "
             f"be found in a request. Give the function a parameter {name!r} for it."
         )
-    return (AppPrompt if passed else SwappedPrompt)(signature, template.text, template)
+    return (AppPrompt if passed else SwappedPrompt)(signature, template.text, template, file)

@@ -150,7 +150,8 @@ class Meter:
                 if amount is None:
                     raise ConfigError(
                         f"Budget({name}=) cannot be kept, because {other} does not report its "
-                        "usage. Cap max_calls or max_seconds instead."
+                        "usage. Cap max_calls or max_seconds instead. An app that streams Chat "
+                        'Completions can ask for it with stream_options={"include_usage": True}.'
                     )
                 size = 1 if measure == "calls" else amount / used.calls if used.calls else None
                 spent += amount + self._unanswered[other] * (size or 0)

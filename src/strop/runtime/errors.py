@@ -138,6 +138,12 @@ class BadSampleError(ProviderError, InvalidOutputError):
     cause = InvalidOutputError.cause
 
 
+class SimulatedUserError(CallError):
+    """The model that plays a user did not. Like an outage, that says nothing of the bot."""
+
+    cause = "simulated user error"
+
+
 class TimedOutError(CallError, TimeoutError):
     """A request or a row ran out of time."""
 
@@ -165,7 +171,7 @@ class Failure(msgspec.Struct, frozen=True, omit_defaults=True):
         """Whether the fault lay with the provider or the transport, not with the answer."""
         if self.blame:
             return self.blame == "provider"
-        return self.cause in (ProviderError.cause, TimedOutError.cause)
+        return self.cause in (ProviderError.cause, TimedOutError.cause, SimulatedUserError.cause)
 
     def blamed(self, calls: Sequence["Failure | None"]) -> "Failure":
         """With `blame` decided, given how each model call that came before the failure ended."""

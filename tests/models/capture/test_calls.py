@@ -333,3 +333,34 @@ def test_outside_a_run_nothing_changes():
         with pytest.raises(openai.InternalServerError):
             strop.module_fn("question -> answer", ask)(question="q0")
     assert len(server.bodies) == 4
+
+
+def test_an_apology_for_an_outage_is_not_scored_and_is_run_again():
+    def app(question):
+        try:
+            return ask(question)
+        except openai.APIError:
+            return "Sorry"
+
+    faults = {"q0": 503, "q1": 400}  # the second would come again, and the app has dealt with it
+    with serve(lambda body: faults.get(body["messages"][-1]["content"], "Hello")) as server:
+        ask = plain(server)
+        result = run(app)
+        assert (result.scores, result.totals.lost) == ([None, 0, 1], 1)
+        judged = run(lambda question: "Hi", metric=lambda p, e: app(e.question) == "Hello")
+        assert (judged.scores, judged.totals.lost) == ([None, 0, 1], 1)
+        faults.clear()
+        assert run(app, resume=result).scores == [1, 0, 1]
+
+
+def test_an_app_that_asks_again_after_a_broken_connection_is_scored_and_resumed():
+    def app(question):
+        try:
+            return ask("broken")
+        except openai.APIConnectionError:
+            return ask(question)
+
+    with serve(lambda body: 1 / 0 if "broken" in str(body) else "Hello") as server:
+        server.handle_error = lambda *_: None
+        ask = plain(server)
+        assert run(app, ROWS[:1], resume=run(app, ROWS[:1])).scores == [1]

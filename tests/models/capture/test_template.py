@@ -102,3 +102,9 @@ def test_placeholders_that_cannot_be_told_apart_are_never_guessed():
     assert swapped(old, "{b}, given {a}", sent, {"b": "2\n3"}) == (1, "2\n3, given 1")
     with pytest.raises(InputError, match="Cannot tell"):
         swapped(old, "{b}, given {a}", sent, {})
+
+
+def test_a_block_that_ended_the_file_keeps_its_last_line_break_when_it_moves():
+    old, filled = "Use:\n{% for c in b %}{{ c }}\n{% endfor %}\n", {"b": "xy"}
+    new = Template(old).conform(old + "Be brief.")
+    assert swapped(old, new, jinja()(old, filled), {}) == (1, jinja()(new, filled))

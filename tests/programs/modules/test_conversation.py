@@ -93,6 +93,7 @@ def test_a_fault_of_the_user_is_not_the_bots_and_is_run_again(fault):
     rows, chat = [*ROWS, {"brief": "Order 8."}], strop.conversation(AGENT, user=user)
     run = strop.evaluate(chat, rows, finished, llm=strop.scripted(agent_model))
     assert run.totals.lost == 1 and "simulated user" in run.get_samples().error[1]
+    assert dict(run.totals.causes) == {"simulated user error": 1}
     broken, llm = False, strop.scripted(agent_model)
     run = strop.evaluate(chat, rows, finished, llm=llm, resume=run)
     assert (run.scores, len(llm.requests)) == ([1, 1], 4)
@@ -112,3 +113,15 @@ def test_an_optimizer_tunes_the_bot_alone():
 def test_a_bot_that_cannot_take_the_history_is_refused():
     with pytest.raises(strop.ConfigError, match="earlier turns"):
         strop.conversation(strop.module("question -> answer"), user=customer())
+
+
+@pytest.mark.parametrize(("target", "expected"), [("Lima", 1), ("Ask", 0)])
+def test_a_rule_reads_the_last_reply_of_a_simulated_or_stored_conversation(target, expected):
+    chat = strop.conversation(lambda messages: "Lima", user=customer())
+    stored = [{"role": "user", "content": "Ask"}, {"role": "assistant", "content": "Lima"}]
+    rows = [{"brief": "Peru", "target": target}]
+    for rule in (strop.detect_match(), strop.detect_includes(), strop.metric_contains(target)):
+        run = strop.evaluate(chat, rows, rule)
+        assert run.scores == strop.evaluate(chat, rows, rule, resume=run, replay=False).scores
+        graded = strop.score([rows[0] | {"messages": stored}], rule, output="messages")
+        assert run.scores == graded.scores == [expected]

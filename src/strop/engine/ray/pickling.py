@@ -102,8 +102,8 @@ class _ModelProxy:
 
     def refuse(self, *_: object) -> NoReturn:
         raise ConfigError(
-            f"On a Ray worker, {self.name} can be reached only by the modules that a row calls, "
-            "not by a run or a thread that it starts. Use strop.parallel, or the local backend."
+            f"On a Ray worker, {self.name} can be reached only through a module, while its row "
+            "lasts, and not directly or by a run that the row starts. Use the local backend."
         )
 
     async def complete(self, *_: object) -> NoReturn:

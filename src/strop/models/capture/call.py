@@ -102,7 +102,7 @@ class CapturedCall:
             try:
                 outcome = await self._ask(recorder)
             except (CallError, AccessError) as error:
-                outcome = self._outcome or _as_answer(error)
+                outcome = self._outcome or self._logged_fault(error) or _as_answer(error)
                 if isinstance(outcome, tuple):
                     status, headers, body, _ = outcome
                     outcome = status, _unframed(headers) | {"x-should-retry": "false"}, body, None
@@ -111,6 +111,16 @@ class CapturedCall:
         if isinstance(outcome, Exception):
             raise outcome
         return outcome
+
+    def _logged_fault(self, error: Exception) -> Exception | None:
+        """The library's own error, for a fault of the connection that is replayed from a log."""
+        kinds = list(self._broken) if isinstance(self._broken, tuple) else [self._broken]
+        for kind in kinds:
+            if f" failed: {kind.__name__}: " in str(error):
+                with contextlib.suppress(TypeError):  # some are not made from a message
+                    return kind(str(error))
+            kinds += kind.__subclasses__()
+        return None
 
     async def _ask(self, recorder: Recorder) -> Answer:
         scope = current()

@@ -58,6 +58,9 @@ class Template:
                 depth = max(0, depth + (-1 if opens[1] else 1))
         self.literals[-1] += core[at:]
         self.names = list(map(_name, self.tags))
+        # Jinja drops a file's last line break, so one that follows a block is the block's own.
+        in_block = self.syntax == "jinja" and core.endswith("%}")
+        self._sent_trail = self.trail.removesuffix("\n") if in_block else self.trail
 
     @property
     def listed(self) -> str:
@@ -129,7 +132,7 @@ class Template:
         if not names:
             return start, end, [dict(known)]
         # Where it can be, the prompt is taken to be the whole of the message.
-        whole = text.removesuffix(self.trail)
+        whole = text.removesuffix(self._sent_trail)
         end = max(end, len(whole)) if whole.endswith(literals[-1]) else end
         first = _split(text[start:end], literals, whole=True)[1:]
         mirrored = _split(
@@ -184,10 +187,12 @@ class Swap:
     old: Template
     new: Template
     inputs: Mapping[str, str]
+    saved: Template | None = None
+    """What its file holds, if that has changed. The app may or may not have read it again."""
 
     @property
     def changes(self) -> bool:
-        return self.new.text != self.old.text
+        return self.new.text != self.old.text or self.saved is not None
 
     def apply(self, body: Any) -> Iterator[dict[str, str]]:
         """Change the prompt wherever a body has it, and yield what fills its placeholders."""
@@ -195,7 +200,7 @@ class Swap:
             if isinstance(value, list) or (isinstance(value, dict) and not _is_quoted(value)):
                 yield from self.apply(value)
             elif isinstance(value, str) and value not in self.inputs.values():
-                if not (found := self.old.find(value, self.inputs)):
+                if not (found := self._find(value)):
                     continue
                 start, end, readings = found
                 if self.changes:
@@ -206,6 +211,11 @@ class Swap:
                         )
                     body[key] = value[:start] + texts.pop() + value[end:]
                 yield {name: each[name] for each in readings[:1] for name in self.old.names}
+
+    def _find(self, text: str) -> tuple[int, int, list[dict[str, str]]] | None:
+        # The longer goes first, since it may hold the other.
+        olds = sorted(filter(None, (self.old, self.saved)), key=lambda old: -len(old.text))
+        return next(filter(None, (old.find(text, self.inputs) for old in olds)), None)
 
 
 def _is_quoted(part: Mapping[str, Any]) -> bool:

@@ -14,7 +14,13 @@ from strop.runtime.calls.tracing import as_user, below, this_call
 from strop.runtime.checks import check_count
 from strop.runtime.concurrency.bridge import call_user
 from strop.runtime.encoding import to_json, to_text
-from strop.runtime.errors import ConfigError, Failure, InvalidOutputError, ProviderError
+from strop.runtime.errors import (
+    ConfigError,
+    Failure,
+    InvalidOutputError,
+    ProviderError,
+    SimulatedUserError,
+)
 from strop.runtime.messages import Message, ToolCall
 from strop.runtime.transcripts import read_messages
 from strop.signatures.field import Field, answer_of
@@ -58,8 +64,9 @@ class SimulatedUser:
         except Exception as error:
             if getattr(error, "stops_run", False):
                 raise
-            # Like an outage, this says nothing of the bot, and resuming tries the row again.
-            raise ProviderError(f"The simulated user failed: {Failure.of(error)}") from error
+            failure = Failure.of(error)
+            kind = ProviderError if failure.provider_failed else SimulatedUserError
+            raise kind(f"The simulated user failed: {failure}") from error
         return said
 
 

@@ -160,6 +160,7 @@ class Recorder:
         "closed",
         "events",
         "given_up",
+        "outage",
         "parents",
         "queued",
         "stop",
@@ -178,6 +179,8 @@ class Recorder:
         """An error that ends the run, kept here because users' code may swallow it."""
         self.given_up: dict[str, Any] = {}
         """How each of an app's own requests ended, if it failed."""
+        self.outage: StropError | None = None
+        """Why a call was given up on, if no model has answered since."""
         self.timed = True
         """False once a reply has come from a batch, which says nothing of latency."""
         self.closed = False

@@ -12,7 +12,7 @@ from strop.runtime.score import Score
 from strop.scoring.columns import choose_output
 from strop.scoring.metric import Metric
 from strop.scoring.rules.detect import Includes
-from strop.scoring.rules.rule import CORRECT, Rule, any_of, compile_pattern, show, wrong
+from strop.scoring.rules.rule import CORRECT, Rule, any_of, compile_pattern, last_reply, show, wrong
 from strop.scoring.text import canonical, compose, words
 from strop.scoring.values import COLLECTIONS, decoded, is_empty, key
 from strop.signatures.record import Prediction, Row
@@ -138,7 +138,7 @@ class _Contains(Rule):
     shown: str
 
     def grade(self, prediction: Prediction, row: Row) -> Score:
-        answer = prediction[choose_output(prediction, (), self.output, None)]
+        answer = last_reply(prediction[choose_output(prediction, (), self.output, None)])
         return self.grade_text("" if answer is None else to_text(answer), [self.shown])
 
     def grade_text(self, answer: str, targets: list[str]) -> Score:

@@ -17,6 +17,7 @@ from strop.scoring.metric import Metric, arguments_for
 from strop.scoring.text import fold
 from strop.scoring.values import COLLECTIONS, is_empty, same, simple, spellings
 from strop.signatures.field import TARGET
+from strop.signatures.media import History
 from strop.signatures.record import Prediction, Row, fields_of
 from strop.signatures.signature import Signature
 
@@ -67,6 +68,8 @@ class Rule(Metric):
         column = self.field or TARGET
         if column not in cells:
             column = choose_column(name, cells, self.field)
+        if type(outputs[name]) is History and type(cells[column]) is not History:
+            prediction = Prediction({name: last_reply(outputs[name])})
         return self.compare(prediction, name, cells[column])
 
     def compare(self, prediction: Prediction, name: str, target: Any) -> Score:
@@ -128,6 +131,13 @@ class Rule(Metric):
             name: [value.pattern, value.flags] if isinstance(value, re.Pattern) else plain(value)
             for name, value in settings.items()
         }
+
+
+def last_reply(answer: Any) -> Any:
+    """A conversation's answer is what the assistant said last."""
+    if type(answer) is not History:
+        return answer
+    return next((t.content for t in reversed(answer) if t.role == "assistant" and t.content), "")
 
 
 def alternatives(target: Any) -> list[Any]:

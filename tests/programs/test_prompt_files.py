@@ -1,0 +1,44 @@
+"""An app whose prompt file is tuned and then written back."""
+
+from pathlib import Path
+
+import pytest
+import requests
+from apps import serve
+
+import strop
+
+OLD = "Route the ticket. Be kind."
+
+
+def app_on(server, read):
+    def route(ticket):
+        turns = [{"role": "system", "content": read()}, {"role": "user", "content": ticket}]
+        body = {"model": "m", "messages": turns}
+        reply = requests.post(f"{server.url}/v1/chat/completions", json=body)
+        return reply.json()["choices"][0]["message"]["content"]
+
+    Path("route.txt").write_text(OLD)
+    return strop.module_fn("ticket -> desk", route, prompts={"route": Path("route.txt")})
+
+
+@pytest.mark.parametrize("read", [Path("route.txt").read_text, lambda: OLD], ids=["often", "once"])
+@pytest.mark.parametrize("new", [f"{OLD} Say sales.", "Route the ticket.", "Say sales."])
+def test_each_program_sends_its_own_text_after_the_file_is_rewritten(read, new):
+    with serve(lambda body: body["messages"][0]["content"]) as server:
+        app = app_on(server, read)
+        tuned = app.update({"prompts.route": new})
+        Path("route.txt").write_text(new)
+        assert (app(ticket="t").desk, tuned(ticket="t").desk) == (OLD, new)
+
+
+def test_the_default_chain_tunes_an_app():
+    def answer(body):
+        return "sales" if "Say sales." in str(body) else "support"
+
+    rows = [{"ticket": f"t{n}", "target": "sales"} for n in range(12)]
+    llm = strop.scripted(lambda request: dict.fromkeys(request.schema["properties"], "Say sales."))
+    with serve(answer) as server:
+        app, chain = app_on(server, lambda: OLD), strop.BetterTogether()
+        tuned = strop.compile(app, chain, rows[:8], strop.detect_match(), valset=rows[8:], llm=llm)
+    assert tuned.prompts["route"] == "Say sales."
