@@ -42,7 +42,7 @@ def test_where_demos_are_enough_nothing_more_is_spent():
 def test_where_only_instructions_help_no_demo_is_returned():
     tuned, result = tune(sorter, strop.Omni(reflector()), rows(150), llm=solver(advised))
     assert (tuned.instructions, len(tuned.demos), result.verdict) == (ADVICE, 0, "better")
-    assert "0.333 → 0.333" in result.notes[0]
+    assert re.match(r"Labelled demos: (\S+) → \1 ", result.notes[0])
 
 
 def test_demos_that_overflow_the_context_only_lose():

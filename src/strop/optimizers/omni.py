@@ -20,8 +20,9 @@ from strop.search.search import Search
 from strop.search.splits import Splits
 from strop.search.trial import Trial, scored_by_all
 
-_FOR_DEMOS, _FOR_INSTRUCTIONS = 1 / 4, 1 / 3  # of what is left, for the first try at each
+_FOR_DEMOS, _FOR_INSTRUCTIONS = 1 / 2, 1 / 3  # the most of what is left, for a first try
 _FIRST_ROWS, _DEMO_ROWS = 8, 60
+_RACED = 1 / 20  # of the rows that the demos' share pays for, so little is lost if none helps
 _ROWS_A_SET, _MOST_SETS = 40, 12
 _EARNED = 1.0  # standard errors that demos must lead by, since they make every later run dearer
 
@@ -84,9 +85,12 @@ class Omni(Optimizer):
         with search.spending(_FOR_DEMOS):
             # Demos may be too long for the model. If they ran first, the search would look doomed.
             await search.score([start], rows[:_FIRST_ROWS])
+            count = int(min(_RACED * search.affordable(start), _DEMO_ROWS))
             for kind, stage in self._fitting(start.program, splits).items():
-                made[kind] = await run_stage(search, stage, start, share=1 / 2)
-            await race(search, [start, *made.values()], rows, effort=1)
+                made[kind] = await run_stage(search, stage, start, share=1 / 4)
+            await race(
+                search, [start, *made.values()], rows[: max(count, 2 * _FIRST_ROWS)], effort=1
+            )
             if search.best is not start:  # a race ends too soon to say how large the gain is
                 await search.score([start, search.best], rows)
         for kind, trial in made.items():
@@ -125,9 +129,10 @@ async def _improve(search: Search, kind: str, stage: Optimizer, base: Trial, sha
 
 
 def _report(search: Search, kind: str, trial: Trial, base: Trial) -> None:
+    rows = _shared(search, trial, base)
     if trial is base:
         worth = f"none was found to beat trial {base.number}"
-    elif rows := _shared(search, trial, base):
+    elif len(rows) >= min(_FIRST_ROWS, len(search.val)):
         scores = " → ".join(numbers(*(search.objective.score(t, rows) for t in (base, trial))))
         worth = f"{scores} from trial {base.number} to {trial.number}, on {len(rows):,} rows that "
         worth += "also chose the winner"
