@@ -1,6 +1,6 @@
 """The optimizers on the banking data, with real small models served by Ollama.
 
-Usage: python benchmarks/real_optimizers.py SHARED_FOLDER {race,bootstrap,mipro,gepa} [options]
+Usage: python benchmarks/real_optimizers.py SHARED_FOLDER {race,bootstrap,mipro} [options]
 
 One request goes at a time, so that Ollama can reuse the prompt of the one before.
 """
@@ -29,11 +29,11 @@ class Banking:
         self.test = self._rows(self.train.with_name("banking10-test.csv"), test_rows)
         self.program = classifier(self.train)
 
-    def compile(self, optimizer: Any, metric: Any = None, **options: Any) -> Any:
+    def compile(self, optimizer: Any, **options: Any) -> Any:
         # With the original's answers in the cache, the confirmation does not alternate prompts.
         strop.evaluate(self.program, self.test, strop.detect_match(), name="original", **RUN)
         rows = {"valset": self.val, "testset": self.test}
-        metric = metric or strop.detect_match()
+        metric = strop.detect_match()
         tuned = strop.compile(self.program, optimizer, self.train, metric, **RUN | rows | options)
         return strop.optimization_result(tuned)
 
@@ -100,25 +100,13 @@ def mipro(data: Banking) -> None:
     show(data.compile(strop.MIPROv2(prompt_model=LARGE, num_candidates=4, num_trials=6)))
 
 
-def gepa(data: Banking) -> None:
-    def frugal(prediction: Any, expected: Any, program_trace: Any) -> strop.Score:
-        tokens = program_trace.metadata.total_tokens or 0
-        right = prediction.intent == expected.target
-        feedback = f"The intent is {expected.target}. The call took {tokens} tokens."
-        return strop.Score(right - min(tokens / 10_000, 0.1), feedback=feedback)
-
-    metric = strop.metric_with_trace(frugal, field="target")
-    optimizer = strop.GEPA(reflection_llm=LARGE, max_words=150)
-    show(data.compile(optimizer, metric, budget=strop.Budget(max_calls=400)))
-
-
 def show(result: Any) -> None:
     print(result, result.trials.to_string(), sep="\n")
     print(f"instructions: {result.program(result.record.best).instructions!r}")
 
 
 def main() -> None:
-    experiments = {"race": racing, "bootstrap": bootstrap, "mipro": mipro, "gepa": gepa}
+    experiments = {"race": racing, "bootstrap": bootstrap, "mipro": mipro}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shared", type=Path)
     parser.add_argument("experiment", choices=experiments)
