@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import strop
+from strop.models.batches.record import records_in
 from strop.models.cache import Cache, cache_key
 from strop.runtime.messages import Prompt
 from strop.search.record import read_search
@@ -95,3 +96,11 @@ def test_a_cache_still_answers(folder, tmp_path):
 async def test_a_recording_replays(folder):
     llm = strop.recorded("ollama/smollm2:360m", folder / "recording.jsonl", record=False)
     assert "Paris" in (await llm.complete(REQUEST)).message.content
+
+
+def test_a_batch_record_opens(tmp_path):
+    shutil.copy(
+        FORMATS / "v2" / "batch.json", tmp_path
+    )  # of its own version 1, which came with 0.2
+    (record,) = records_in(tmp_path).values()
+    assert (record.id, record.count, len(record.keys)) == ("b0", 2, 2)

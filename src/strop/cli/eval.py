@@ -26,7 +26,7 @@ def evaluate(
     running: flags.RunFlags,
     epochs: Annotated[int | None, Option(help="How many times to run each row.")] = None,
     resume: Annotated[str | None, RESUME] = None,
-    batch: Annotated[bool, BATCH] = False,
+    batch: Annotated[bool | None, BATCH] = None,
     no_replay: Annotated[
         bool, Option("--no-replay", help="Resume without checking the program on logged rows.")
     ] = False,
@@ -40,7 +40,7 @@ def evaluate(
     given = running.options(
         epochs=epochs,
         resume=True if resume == "last" else resume,
-        batch=batch or None,
+        batch=batch,
     )
     given |= {"replay": False} if no_replay else {}
     llms, texts = solver.models(), prompt.instructions or []

@@ -18,7 +18,9 @@ if TYPE_CHECKING:
     from strop.comparison.gates import Gate
     from strop.display.checks import Suite
 
-BATCH = Option("--batch", help="Use the batch API: half the price, and up to a day a round.")
+BATCH = Option(
+    "--batch/--no-batch", help="Use the batch API: half the price, and up to a day a round."
+)
 RESUME = Option(metavar="LOG", help="A log to continue, or 'last'.")
 BY_METRIC = "[NAME=]X"
 ClusterFlag = Annotated[

@@ -27,7 +27,7 @@ def score(
     reading: flags.DataFlags,
     running: flags.RunFlags,
     resume: Annotated[str | None, RESUME] = None,
-    batch: Annotated[bool, BATCH] = False,
+    batch: Annotated[bool | None, BATCH] = None,
     gating: RunGateFlags,
     as_json: flags.JsonFlag = False,
 ) -> None:
@@ -35,7 +35,7 @@ def score(
     options = running.options(
         llm=judging.model(),
         resume=True if resume == "last" else resume,
-        batch=batch or None,
+        batch=batch,
         name=running.name or data.stem,
         output=output,
         inputs=inputs,

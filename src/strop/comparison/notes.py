@@ -36,6 +36,8 @@ def _run_notes(sides: list[Side]) -> Iterator[Note]:
                 f"{left:,} samples of {side.label} are not applicable, on rows that have a score."
             )
             yield from [Note(f"{text} They count as failures.")] * (left > 0)
+        if side.share != 1:
+            yield Note(f"{side.label} was batched. Its cost is compared without the discount.")
         if outages := run.totals.lost:
             yield Note(f"{side.label} lost {outages:,} of its samples to timeouts or the provider.")
         if shown := run.log.start.demo_rows:

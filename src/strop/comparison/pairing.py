@@ -11,6 +11,7 @@ from strop.display.text import one_line
 from strop.evaluation.result import Evaluation
 from strop.evaluation.rows import RowNames, check_column, cluster_labels, has_failed, is_lost, pick
 from strop.log.totals import shared_statistic
+from strop.models.prices import BATCH_SHARE
 from strop.runtime.encoding import to_text
 from strop.runtime.errors import ConfigError, DataError
 from strop.runtime.usage import total
@@ -84,10 +85,11 @@ def _pair(runs: Sequence[Evaluation], cluster: str | None, by: str | None) -> Pa
     if not shared:
         raise _nothing_shared(runs, labels, found, RowNames(starts).by_id)
 
-    sides = []
+    sides, mixed = [], not all(start.batch for start in starts)
     for index, (run, label, rows) in enumerate(zip(runs, labels, found, strict=True)):
         kept = [rows[identity] for identity in shared]
-        sides.append(Side(index, run, label, kept, [row.value for row in kept], statistic))
+        share = BATCH_SHARE if mixed and run.log.start.batch else 1
+        sides.append(Side(index, run, label, kept, [row.value for row in kept], statistic, share))
     ordered = {column: list(map(known.get, shared)) for column, known in cells.items()}
     units = ([side.evaluation.totals.units[row.index] for row in side.rows] for side in sides)
     same = list(zip(*units, strict=True))

@@ -49,6 +49,8 @@ class Side:
     values: list[Any]
     statistic: Statistic[Any]
     """The same for all the runs, so that a failure counts the same in each."""
+    share: float = 1
+    """The share of the usual price that it paid, where the other runs did not."""
 
     @property
     def mean(self) -> float:
@@ -72,7 +74,7 @@ class Side:
         answers = sum(row.answers for row in self.rows)
         usage = total(row.usage for row in self.rows)
         totals = {
-            "cost": usage.cost,
+            "cost": usage.cost and usage.cost / self.share,
             "tokens": usage.total_tokens,
             "latency_ms": total_latency(self.rows),
         }

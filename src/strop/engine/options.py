@@ -40,7 +40,6 @@ class RunOptions(TypedDict, total=False):
 
 
 _DEFAULTS = {
-    "batch": False,
     "cache": True,
     "log": True,
     "epochs": 1,

@@ -141,14 +141,12 @@ class Plan:
 
 
 async def describe_models(models: Iterable[Model]) -> list[ModelInfo]:
-    return [
-        ModelInfo(
-            model.name,
-            describe_model(model)["settings"],
-            checked_profile(model, await model.profile()).identity,
-        )
-        for model in models
-    ]
+    async def describe(model: Model) -> ModelInfo:
+        profile = checked_profile(model, await model.profile())
+        loaded = await profile.loaded("") if profile.loaded else None
+        return ModelInfo(model.name, describe_model(model)["settings"], profile.identity, loaded)
+
+    return [await describe(model) for model in models]
 
 
 async def prepare(models: Iterable[Model], meter: Meter | None) -> None:

@@ -2,8 +2,10 @@
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
+from strop.log.reader import Log
 from strop.log.records import TracedSample
 from strop.models.client import Client, Watcher
 from strop.models.protocol import Finish, Model, Reply, Request, checked_profile, settings_digest
@@ -63,6 +65,22 @@ class LoggedReplies:
         return Reply(
             event.outputs, event.usage or NO_USAGE, finish, detail, event.duration_ms
         ), True
+
+
+async def check_same_weights(log: Log, models: Iterable[Model]) -> None:
+    """Refuse a server that has loaded another model behind the same name and address."""
+    samples = (sample for _, sample in log.read_samples(TracedSample) if not sample.error)
+    events = first.events if (first := next(samples, None)) else []
+    named = {event.name: (event.notes or {}).get("answered_by", "") for event in events}
+    for model, logged in zip(models, log.start.models, strict=True):
+        ask_server = checked_profile(model, await model.profile()).loaded
+        if ask_server and logged.loaded is not None:
+            last = logged.loaded or named.get(model.name, "")
+            if (now := await ask_server(last)) != last:
+                raise ConfigError(
+                    f"Cannot resume {log.path}, because the server has loaded another model as "
+                    f"{model.name}: {now or model.name}. Run without resume= to start a new log."
+                )
 
 
 def check_replayed(logged: TracedSample, now: TracedSample, by_value: bool) -> None:

@@ -18,7 +18,7 @@ from strop.engine.job import Job
 from strop.engine.options import RunOptions, check_options
 from strop.engine.plan import Metrics, Plan, describe_models, prepare
 from strop.engine.progress import RowCounter
-from strop.engine.replay import ChangedError, check_replayed
+from strop.engine.replay import ChangedError, check_replayed, check_same_weights
 from strop.evaluation.result import Evaluation, find_run
 from strop.evaluation.rows import check_column
 from strop.evaluation.stopping import Stopper
@@ -46,8 +46,9 @@ class EvaluateOptions(RunOptions, total=False):
     """A log to continue, or true for the newest of this name if there is one."""
     replay: bool
     """Whether resuming first runs the program on the logged replies, to see that it is the same."""
-    batch: bool
-    """Whether to use the providers' batch APIs: half the price, and up to a day for each round."""
+    batch: bool | None
+    """Whether to use the providers' batch APIs: half the price, and up to a day for each round.
+    By default, only if the run being resumed did."""
     against: str | os.PathLike[str] | Evaluation | None
     """A baseline. Rows run in a random order, until the comparison with it is settled."""
     margin: Margin
@@ -84,7 +85,8 @@ class Run:
         await prepare([*plan.solvers, *plan.judges], self.meter)
         start = await plan.describe(self.name, dataset, options["epochs"])
         check_column("cluster", options["cluster"], dataset.columns)
-        start, resume = replace(start, cluster=options["cluster"]), options["resume"]
+        start = replace(start, cluster=options["cluster"], batch=bool(options["batch"]))
+        resume = options["resume"]
         if isinstance(resume, Evaluation) and not (resume := resume.log_path):
             raise ConfigError("That evaluation has no log to resume. Use its .save(path) first.")
         path = log_to_resume(resume, log_dir(options["dir"]), self.name)
@@ -96,6 +98,10 @@ class Run:
         with open_to_append(path) as file:
             log = Log.read(path)
             check_same_run(log, start)
+            await check_same_weights(log, plan.solvers)
+            if options["batch"] is None:  # what it left at the provider is paid for
+                options["batch"] = log.start.batch
+            start = replace(start, models=log.start.models, batch=options["batch"])
             if options["replay"]:
                 await self._replay(dataset, log)
             jobs = self._jobs_to_resume(dataset, log, same_judges=start.judges == log.start.judges)
@@ -136,7 +142,7 @@ class Run:
         """Make every check that a run would, and say what it is likely to use."""
         dataset = await self._load()
         return estimate(
-            self.plan, self.name, dataset, self.options["epochs"], self.options["batch"]
+            self.plan, self.name, dataset, self.options["epochs"], bool(self.options["batch"])
         )
 
     async def _load(self) -> Dataset:

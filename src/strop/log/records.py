@@ -33,6 +33,8 @@ class ModelInfo(msgspec.Struct, frozen=True):
     name: str
     settings: dict[str, Any]
     identity: str | None
+    loaded: str | None = None
+    """What its server said that it had loaded, if it is one that can load another model."""
 
 
 class OutputInfo(msgspec.Struct, frozen=True):
@@ -73,6 +75,8 @@ class Start(msgspec.Struct, frozen=True, kw_only=True, tag="start"):
     """Whether the marks on earlier lines are void, as they are being given again."""
     cluster: str | None = None
     """The column whose equal values mark related rows."""
+    batch: bool = False
+    """Whether it used the batch APIs, and so has their prices."""
 
     @property
     def model(self) -> str:

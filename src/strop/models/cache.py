@@ -94,6 +94,11 @@ class Cache:
             if self._pending:
                 self._try(self._commit)
 
+    @property
+    def locked_out(self) -> bool:
+        """Whether some replies are not stored yet, since another process holds the lock."""
+        return bool(self._pending)
+
     def counts(self) -> dict[str, int]:
         """How many replies each model has."""
         query = "SELECT model, count(*) FROM replies GROUP BY model"

@@ -105,12 +105,14 @@ class Sender:
                 if meter:
                     meter.note_unanswered(name)
                 raise
-            except (ProviderError, TimedOutError) as error:
+            except StropError as error:
                 if error.usage.total_tokens is not None:
                     usage = error.usage
                     retries.billed += usage
                 elif meter and _may_be_billed(error):
                     meter.note_unanswered(name)
+                if not isinstance(error, ProviderError | TimedOutError):
+                    raise
                 if isinstance(error, TimedOutError) or error.status == 429:
                     limiter.rejected(round_sent)
                 wait = retries.wait_after(error, perf_counter() - began)
@@ -128,8 +130,8 @@ class Sender:
                 meter.settle(name, usage)
 
 
-def _may_be_billed(error: ProviderError | TimedOutError) -> bool:
-    return isinstance(error, TimedOutError | BadSampleError) or error.status == 200
+def _may_be_billed(error: StropError) -> bool:
+    return isinstance(error, TimedOutError | BadSampleError) or getattr(error, "status", 0) == 200
 
 
 async def _within(seconds: float, name: str, attempt: Callable[[], Awaitable[T]]) -> T:

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from strop.models.batches.batch import Batch, BatchQueue
 from strop.models.batches.estimates import Estimator, at_batch_price
 from strop.models.client import Client, Watcher
+from strop.models.prices import BATCH_SHARE
 from strop.models.protocol import Model, ModelProfile, Reply, Request
 from strop.models.providers.errors import Rejection, read_body
 from strop.models.providers.remote import RemoteModel
@@ -52,7 +53,7 @@ def check_batched(model: Model) -> None:
     what = "a call that the app makes by itself" if hasattr(model, "sent_by_app") else model.name
     raise ConfigError(
         f"batch=True cannot halve the price of {what}: it takes models from chat() at "
-        f"{', '.join(_PROVIDERS)}. Leave it out, or give a free model price=(0, 0)."
+        f"{', '.join(_PROVIDERS)}. Turn it off, or give a free model price=(0, 0)."
     )
 
 
@@ -100,7 +101,8 @@ class BatchClient(Client):
         for task in self._tasks:
             task.cancel()
         out_of_time = self.meter and (self.meter.seconds_left or 0) < 0
-        finished = finished and not (self._out or out_of_time)
+        unstored = self.cache and self.cache.locked_out
+        finished = finished and not (self._out or out_of_time or unstored)
         for batch in (batch for queue in self._queues.values() for batch in queue.batches):
             if batch.results:
                 batch.results.close()
@@ -118,12 +120,18 @@ class BatchClient(Client):
     async def fetch(
         self, model: Model, request: Request, recorder: Recorder, watcher: Watcher | None = None
     ) -> tuple[Reply, bool]:
+        await self.note_used(model, request)
+        return await super().fetch(model, request, recorder, watcher)
+
+    async def note_used(self, model: Model, request: Request) -> None:
         if has_batches(model):
             connection = await model.connection()
             if (identity := connection.profile.identity) not in self._queues:
                 self._queues[identity] = BatchQueue(model.name, connection)
             self._used.add(digest([identity, request.draw]))
-        return await super().fetch(model, request, recorder, watcher)
+
+    def price_share(self, model: Model) -> float:
+        return BATCH_SHARE if has_batches(model) else 1
 
     async def _ask(
         self,
@@ -179,7 +187,7 @@ class BatchClient(Client):
             reply = read_body(call.prompt.reply, to_json(result), name)
             usage = at_batch_price(replace(reply.usage, calls=1), price)
             return replace(reply, usage=usage)
-        except ProviderError as error:
+        except (ProviderError, Rejection) as error:
             if error.usage.total_tokens is not None:
                 error.usage = usage = at_batch_price(error.usage, price)
             raise

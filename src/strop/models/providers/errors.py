@@ -21,6 +21,7 @@ from strop.runtime.errors import (
     StropError,
 )
 from strop.runtime.secrets import redact
+from strop.runtime.usage import NO_USAGE, Usage
 
 T = TypeVar("T")
 
@@ -90,7 +91,14 @@ _STATUS_OF_TYPE = {
 class Rejection(Exception):
     """A server's error, before it is known what it means."""
 
-    def __init__(self, status: int, body: Any, headers: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        status: int,
+        body: Any,
+        headers: Mapping[str, str] | None = None,
+        usage: Usage = NO_USAGE,
+    ) -> None:
+        self.usage = usage if usage.total_tokens else NO_USAGE
         if isinstance(body, bytes):
             body = body.decode(errors="replace")
             with contextlib.suppress(msgspec.DecodeError, RecursionError):
@@ -132,6 +140,11 @@ class Rejection(Exception):
 
     def error(self, name: str, settings: Iterable[str] = (), key: str = "the key") -> StropError:
         """The error to raise for the model `name`, which was given `settings` and `key`."""
+        error = self._meaning(name, settings, key)
+        error.usage = self.usage
+        return error
+
+    def _meaning(self, name: str, settings: Iterable[str], key: str) -> StropError:
         status, text = self.status, self.text
         message = "".join(c if c.isprintable() else " " for c in self.message).strip()
         said = f"{name} {self.heading}: {message.rstrip('.') or 'no message'}."
@@ -191,7 +204,7 @@ def read_body(read: Callable[[bytes], T], body: bytes, origin: str) -> T:
         except msgspec.DecodeError:
             return read(_strict_json(body))
     except ReportedError as error:
-        raise Rejection(200, error.args[0]) from None
+        raise Rejection(200, error.error, usage=error.usage) from None
     except UNREADABLE as error:
         raise unreadable(origin, error, body) from None
 

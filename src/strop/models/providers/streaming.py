@@ -31,7 +31,7 @@ async def _receive(route: transport.Route, wire: Wire, body: bytes, relay: "_Rel
             async with aclosing(transport.events(response, wire.server_sent_events)) as events:
                 whole = await wire.gather(events, relay.add)
     except ReportedError as error:
-        raise Rejection(200, error.args[0]) from None
+        raise Rejection(200, error.error, usage=error.usage) from None
     except (*transport.NETWORK_ERRORS, *UNREADABLE) as error:
         if error is relay.error:
             raise

@@ -90,7 +90,11 @@ THINKING_BUDGETS = {"minimal": 512, "low": 2048, "medium": 8192} | dict.fromkeys
 
 
 class ReportedError(Exception):
-    """An error that came with HTTP 200. Its argument is the body's `error`."""
+    """An error that came with HTTP 200. It may have been billed all the same."""
+
+    def __init__(self, error: Any, usage: Usage = NO_USAGE) -> None:
+        super().__init__(error)
+        self.error, self.usage = error, usage
 
 
 def read_object(body: bytes) -> Json:

@@ -7,6 +7,7 @@ from strop.models.wire import schemas
 from strop.models.wire.base import Wire, cut_off
 from strop.runtime.encoding import to_json
 from strop.runtime.messages import Message, Prompt
+from strop.runtime.usage import Usage
 
 
 class EncodedPrompt:
@@ -42,6 +43,8 @@ class EncodedPrompt:
     def reply(self, body: bytes) -> Reply:
         """The reply in the shape of the caller's schema. It has a cost only if the body has."""
         reply = self.wire.reply(body)
+        if reply.usage.total_tokens == 0 and reply.message.content:  # the server does not count
+            reply = replace(reply, usage=Usage(1, cost=reply.usage.cost))
         if self.pairs:
             content = self.pairs.decode(reply.message.content)
             reply = replace(reply, message=replace(reply.message, content=content))
