@@ -4,7 +4,7 @@ import copy
 import math
 from array import array
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -18,7 +18,7 @@ from strop.runtime.usage import JUDGE, SOLVER, Spend, Usage
 from strop.signatures.identity import row_identity
 from strop.stats.choice import statistic_for
 from strop.stats.scale import Scale
-from strop.stats.statistic import Labels, Statistic
+from strop.stats.statistic import LEVEL, Labels, Statistic, corrected_level
 
 _FAILED = math.inf  # no score is infinite or NaN, so these can mark its absence
 _NOT_APPLICABLE = -math.inf
@@ -82,9 +82,17 @@ class Scores:
 
     def statistic_among(self, runs: Sequence["Scores"]) -> Statistic[Any]:
         seen = (value for run in runs for value in run.values if math.isfinite(value))
-        return statistic_for(
-            self.metric.formula, Scale(self.metric.higher_is_better).including(seen)
-        )
+        scale = Scale(self.metric.higher_is_better).including(seen)
+        # More epochs even out the rare bad score that a run with fewer may happen to have missed.
+        uneven = runs if len({run.epochs for run in runs}) > 1 else ()
+        swing = max((swing for run in uneven for swing in run._swings(scale)), default=0.0)
+        return statistic_for(self.metric.formula, scale, swing)
+
+    def _swings(self, scale: Scale) -> Iterator[float]:
+        for first in range(0, len(self.values), self.epochs):
+            counted = (self.counted(n, scale) for n in range(first, first + self.epochs))
+            if scores := [score for score in counted if score is not None]:
+                yield max(scores) - min(scores)
 
     def counted(self, position: int, scale: Scale | None = None) -> float | None:
         """What a sample counts as, or `None` if it is not scored yet, or not applicable."""
@@ -158,6 +166,16 @@ class Totals:
         scores = {metric.name: Scores(start, metric) for metric in start.metrics}
         inputs = [name for name in start.inputs if name in start.data.columns]
         return cls(scores, inputs, array("q", range(-start.data.rows, 0)))
+
+    def level(self, metric: str, among: Collection[str]) -> float:
+        """The level of one metric's interval, so that those of all of them hold together.
+
+        Named scores divide one share of the error rate, or many of them would blind the rest.
+        """
+        named = {part.metric.name for each in self.scores.values() for part in each.parts.values()}
+        parts = named.intersection(among)
+        shares = len(among) - len(parts) + bool(parts)
+        return corrected_level(LEVEL, shares * (len(parts) if metric in parts else 1))
 
     def snapshot(self, abandoned: Usage) -> "Totals":
         """A copy to read from, while this one is still added to."""

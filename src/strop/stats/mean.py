@@ -4,8 +4,8 @@ Scores come in two kinds. Grades pile up on a few values, so their spread says l
 rows not yet seen: 25 right answers have none. They get Wilson's interval, widened to any values
 in a range. Measurements spread out, and get Student's, stretched towards their long tail. The
 two are blended by how coarse the scores are, so that no small change in the data makes an
-interval jump. That caution costs power, so where the exact sign-flip test shows a difference, the
-end that faces 0 is Student's. docs/compare.md gives the coverage and the power.
+interval jump. That caution costs power, so where Student's test shows a difference, the end that
+faces 0 is Student's. docs/compare.md gives the coverage and the power.
 """
 
 import math
@@ -16,14 +16,13 @@ from dataclasses import dataclass, field, replace
 from statistics import NormalDist
 
 from strop.stats.scale import Scale
-from strop.stats.signs import flip_chance
 from strop.stats.statistic import LEVEL, Clusters, Interval, tail_of
 
 _HEADROOM = 1.5  # The most extreme score seen is not the most extreme there is.
 _FINE = 0.03  # Scores count as half measurement once their squared deviations add up to this.
 _TIE = 0.01  # A difference well under this share of the range is as good as none.
-_FEWEST_FLIPS = 15  # Fewer units too often miss the rare large change that would outweigh them.
-_MOST_FLIPS = 200  # With more units that moved, Student's test is as good as the sign-flip test.
+_NEARLY = 0.05  # A score this near to 0 or 1 may be a fail or a pass, less a small penalty.
+_FEWEST_UNITS = 15  # Fewer too often miss the rare large change that would outweigh them.
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +36,8 @@ class Mean:
     """
 
     scale: Scale = field(default_factory=Scale)
+    swing: float = 0.0
+    """For runs with unequal epochs, how far a row's score was seen to move between its epochs."""
 
     def row(self, epochs: Sequence[float | None]) -> float:
         if len(epochs) == 1:
@@ -70,7 +71,7 @@ class Mean:
     def difference(
         self, a: Sequence[float], b: Sequence[float], clusters: Clusters = None
     ) -> "MeanDifference":
-        return MeanDifference.of(a, b, clusters, self.scale)
+        return MeanDifference.of(a, b, clusters, self)
 
     def lead(self, a: Sequence[float], b: Sequence[float]) -> float:
         gaps = [y - x for x, y in zip(a, b, strict=True)]
@@ -150,23 +151,25 @@ class _Units:
         growth = max(0.0, side * self.third_moment / self.variance)
         return _root(1, k * growth, k * self.variance)
 
-    def clear_of_zero(self, tail: float, *, exact: bool) -> float:
-        """The margin towards 0 if the mean is shown not to be 0, and otherwise infinity."""
-        total = sum(k for *_, k in self.units)
-        if total < _FEWEST_FLIPS or self.n < 2:
+    def clear_of_zero(self, tail: float, unseen: float) -> float:
+        """The margin towards 0 if the mean is shown not to be 0, and otherwise infinity.
+
+        Even when all units agree, others may lie as far on the other side, or `unseen` away.
+        """
+        if sum(k for *_, k in self.units) < _FEWEST_UNITS or self.n < 2:
             return math.inf
-        # Even when all units agree, unseen ones may lie as far on the other side.
-        margin = max(self.student(0, tail), self.wilson(-self.mean, tail))
-        moved = [(x * w * self.mean, k) for x, w, k in self.units if x]
-        count = sum(k for _, k in moved)
-        if count > _MOST_FLIPS or not exact:
-            margin += self.continuity()
-        elif margin < abs(self.mean):
-            # Where most units stayed, the number that moved is chance too, and a tie counts half.
-            tie = max(0.5, count / total)
-            if flip_chance([x for x, k in moved for _ in range(k)], tie) > 1 - tail:
-                return math.inf
+        bound = self.mean - math.copysign(max(2 * abs(self.mean), unseen), self.mean)
+        margin = max(self.student(0, tail) + self.continuity(), self.wilson(bound, tail))
         return margin if margin < abs(self.mean) else math.inf
+
+    def capped(self) -> "_Units":
+        """With the tenth that lie furthest on the mean's side brought in to the rest."""
+        side, left = math.copysign(1, self.mean), 0.1
+        ranked = sorted((side * x, k * w) for x, w, k in self.units)
+        while (left := left - ranked[-1][1]) > 0:
+            ranked.pop()
+        cap = max(0.0, ranked[-1][0])
+        return replace(self.mapped(lambda x: side * min(side * x, cap)), n=self.n)
 
 
 @dataclass(frozen=True, slots=True)
@@ -182,16 +185,18 @@ class MeanDifference:
     reach: float
     """How far the score of an unseen row might move."""
     coarse: float
+    unseen: float
+    """How far a row might move against a steady change, going by what else the scores show."""
 
     @classmethod
     def of(
-        cls, a: Sequence[float], b: Sequence[float], clusters: Clusters, scale: Scale
+        cls, a: Sequence[float], b: Sequence[float], clusters: Clusters, mean: Mean
     ) -> "MeanDifference":
         values = [y - x for x, y in zip(a, b, strict=True)]
         if not _has_mean(values):
             nothing = _Units([], 1, math.nan, math.nan, math.nan)
-            return cls(math.nan, nothing, nothing, nothing, math.nan, math.nan, 1.0)
-        floor, ceiling = _range([*a, *b], scale)
+            return cls(math.nan, nothing, nothing, nothing, math.nan, math.nan, 1.0, 0.0)
+        floor, ceiling = _range([*a, *b], mean.scale)
         span = ceiling - floor
         differences = _Units.of(values, clusters)
         # Fine scores still give coarse differences when most rows did not change at all.
@@ -199,14 +204,22 @@ class MeanDifference:
         runs = [_Units.of(run, clusters) for run in (a, b)]
         room = sum(k * w * max(x - floor, ceiling - x) for run in runs for x, w, k in run.units) / 2
         scores = min(_coarseness(run, floor, ceiling) for run in runs)
-        return cls(
+        estimate, moved = (
             math.fsum(values) / len(values),
+            max(abs(x) for x, *_ in differences.units),
+        )
+        ends = {x > 0.5 if min(abs(x), abs(1 - x)) < _NEARLY else None for x in {*a, *b}}
+        # Among passes and fails, one flip that was not seen would outweigh a slight steady change.
+        may_flip = ends in ({True}, {True, False}) and moved < 0.5 and abs(estimate) < _TIE
+        return cls(
+            estimate,
             differences,
             gains=differences.mapped(lambda x: max(x, 0.0)),
             losses=differences.mapped(lambda x: max(-x, 0.0)),
             span=span,
-            reach=max(room, *(abs(x) for x, _, _ in differences.units)),
+            reach=max(room, moved),
             coarse=min(1.0, max(scores, ties**2)),
+            unseen=1.0 if may_flip else mean.swing,
         )
 
     def interval(self, level: float = LEVEL, *, times: float = 1.0) -> Interval:
@@ -228,7 +241,12 @@ class MeanDifference:
             cautious = _blend(self.coarse, both, differences, side, tail) + continuity
             if side * self.estimate >= 0:
                 return cautious
-            return min(cautious, differences.clear_of_zero(tail, exact=times == 1))
+            # One huge change must not hide a steady one. Capping it can only understate the mean,
+            # and as a second try it gets a tenth of the error rate.
+            capped = differences.capped()
+            steady = capped.clear_of_zero(1 - (1 - tail) / 10, self.unseen)
+            steady += abs(self.estimate - capped.mean) if capped.mean * side < 0 else math.inf
+            return min(cautious, differences.clear_of_zero(tail, self.unseen), steady)
 
         return (
             max(-self.span, self.estimate - margin(gains, losses, -1)),
