@@ -51,6 +51,7 @@ def test_duplicates_stay_together_whatever_their_id_and_label():
     [
         lambda n: {"created": f"t{n}", "ticket": f"the text of ticket {n % 50}"},
         lambda n: {"key": f"{n * 7919:08x}-fade-4a{n:02x}", "agent": "Ann", "q": f"Why {n % 50}?"},
+        lambda n: {"system": "Be kind. " * 99, "user": f"u{n}", "q": f"Why {n % 50}?"},
         lambda n: {"at": f"2027-01-02 {n // 60}:{n % 60:02}", "op": "add", "x": n % 50},
     ],
 )

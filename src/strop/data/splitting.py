@@ -75,10 +75,11 @@ def _content(table: Table, label: str | None) -> list[str]:
     columns = [name for name in table.columns if name != label and fold(name) not in _ROW_NUMBERS]
     rows = list(itertools.islice(table, 2000))
     texts = {name: {to_text(salvage(row.get(name))) for row in rows} for name in columns}
-    words = {name: sum(len("".join(_WORD.findall(x))) for x in texts[name]) for name in columns}
+    few = min(_MOST_CATEGORIES, max(1, len(rows) // 3))
+    varied = [name for name in columns if len(texts[name]) > few]
+    words = {name: sum(len("".join(_WORD.findall(x))) for x in texts[name]) for name in varied}
     wordiest = [max(words, key=words.__getitem__)] if any(words.values()) else []
     timeless = [name for name in columns if not any(map(_TIMESTAMP.fullmatch, texts[name]))]
-    few = min(_MOST_CATEGORIES, max(1, len(rows) // 3))
     for names in (wordiest, timeless):
         # A column with a handful of values is a category, whose rows must be spread out.
         if len({row_identity(row, names) for row in rows}) > few:

@@ -57,3 +57,5 @@ def test_each_field_has_its_own_score_in_a_run():
     result = strop.evaluate(program, rows, {"m": strop.metric_field_match(["to.city", "to.zip"])})
     assert [result[name].mean_score for name in ("m", "m.to.city", "m.to.zip")] == [0.25, 1, 0.25]
     assert result["m.to.zip"].get_samples().grade.tolist() == list("CIII")
+    with pytest.raises(strop.DataError, match="No row has a label at 'to.cty'"):
+        strop.evaluate(program, rows, strop.metric_field_match("to.cty"))

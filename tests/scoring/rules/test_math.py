@@ -15,6 +15,10 @@ RIGHT = [
     ("She has 3 bags, so the answer is 1,200.", 1200),
     ("It costs $4 and then $18", 18),
     (0.5, r"\frac12"),
+    ("1.2e3", "1200"),
+    ("2e-1", "-1 + 2e"),
+    ("1 1/2", "1.5"),
+    ("It is 5, not 4.", "5"),
     ("3", ["2", r"\frac{6}{2}"]),
     (r"\boxed{6}", r"Twice 3 is $\boxed{6}$."),
 ]
@@ -27,6 +31,7 @@ WRONG = [
     (r"\boxed{0.0000001}", "0.0000004"),
     ("I do not know.", "4"),
     ("", "0"),
+    ("It is not 4.", "4"),
 ]
 
 

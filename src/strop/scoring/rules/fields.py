@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from strop.runtime.errors import MetricError
+from strop.runtime.errors import DataError, MetricError
 from strop.runtime.score import Score
 from strop.scoring.columns import need_column, need_output, no_column
 from strop.scoring.metric import Metric
@@ -52,11 +52,11 @@ def metric_field_match(
             if not (isinstance(amount, int | float) and amount >= 0):
                 raise MetricError(f"A tolerance is a number, 0 or more, not {amount!r:.40}.")
     rule = "metric_field_match", output, target, not ignore_case, True
-    return _Fields(*rule, names, require_all, any_order, tolerance, relative_tolerance)
+    return FieldMatch(*rule, names, require_all, any_order, tolerance, relative_tolerance)
 
 
 @dataclass(frozen=True, repr=False)
-class _Fields(Exact):
+class FieldMatch(Exact):
     fields: tuple[str, ...] | None
     require_all: bool
     any_order: bool
@@ -95,19 +95,28 @@ class _Fields(Exact):
         near = any(same(answer, one, self.normalize, leeway) for one in targets)
         return CORRECT if near else score
 
+    def check_labels(self, rows: Iterable[Row]) -> None:
+        """A misspelt path is missing on both sides, and so would pass on every row."""
+        paths, rows = [name for name in self.fields or () if "." in name], iter(rows)
+        while paths and (row := next(rows, None)) is not None:
+            labels = self._expected(self.fields or (), row, absent=...)
+            paths = [path for path in paths if _is_absent(labels[path])]
+        if paths:
+            raise DataError(f"No row has a label at {paths[0]!r}. If it is empty, give it as null.")
+
     def identity(self) -> dict[str, Any]:
         leeway = ("any_order", "tolerance", "relative_tolerance")
         return {name: x for name, x in super().identity().items() if x or name not in leeway}
 
-    def _expected(self, names: Collection[str], row: Row) -> dict[str, Any]:
+    def _expected(self, names: Collection[str], row: Row, absent: Any = None) -> dict[str, Any]:
         column = self._column(names, row)
         if column is None:
-            return {name: _at(vars(row), name) for name in names}
+            return {name: _at(vars(row), name, absent) for name in names}
         cell = simple(row[column])
         if isinstance(whole := decoded(cell), dict) and any(
             _head(n, whole) in whole for n in names
         ):
-            return {name: _at(whole, name) for name in names}
+            return {name: _at(whole, name, absent) for name in names}
         if len(names) > 1:
             raise MetricError(
                 f"Column {column!r} should hold an object with {', '.join(names)}, "
@@ -150,16 +159,20 @@ def _head(path: str, names: Collection[str]) -> str:
     return path if path in names else path.partition(".")[0]
 
 
-def _at(value: Any, path: str) -> Any:
-    """What is at a path, or `None`. In a list, a number picks an item, and a name maps over all."""
+def _is_absent(label: Any) -> bool:
+    return label is ... or (isinstance(label, list) and bool(label) and all(map(_is_absent, label)))
+
+
+def _at(value: Any, path: str, absent: Any = None) -> Any:
+    """What is at a path, or `absent`. In a list, a number picks an item; a name maps over all."""
     step, _, rest = path.partition(".")
     if isinstance(value, BaseModel):  # its fields are known, so any other name is a mistake
         need_output(step, value := dict(value))
     if isinstance(value := decoded(simple(value)), dict):
         step, rest = (path, "") if path in value else (step, rest)
-        found = value.get(step)
+        found = value.get(step, absent)
     elif isinstance(value, list) and not step.isdecimal():
-        return [_at(item, path) for item in value]
+        return [_at(item, path, absent) for item in value]
     else:
         found = value[int(step)] if isinstance(value, list) and int(step) < len(value) else None
-    return _at(found, rest) if rest and found is not None else found
+    return _at(found, rest, absent) if rest and found is not None and found is not absent else found

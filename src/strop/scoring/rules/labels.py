@@ -6,6 +6,7 @@ from decimal import Decimal
 from typing import Any
 
 from strop.scoring.metric import Metric
+from strop.scoring.rules.fields import FieldMatch
 from strop.scoring.rules.rule import Rule, alternatives, show
 from strop.scoring.text import number_in
 from strop.scoring.values import simple
@@ -20,6 +21,8 @@ def unmatchable(
     """What is wrong, if the rule fails every choice, or every number, on every one of the rows."""
     while not metric.runs_user_code and (inner := getattr(metric, "inner", None)):
         metric = inner
+    if isinstance(metric, FieldMatch):
+        metric.check_labels(rows)
     kind: Any = type(metric)
     if not isinstance(metric, Rule) or kind.grade != Rule.grade:
         return None

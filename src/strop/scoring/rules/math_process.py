@@ -20,6 +20,10 @@ SECONDS = 5
 _MEMORY = 2 << 30
 _DELIMITED = re.compile(r"\\boxed|\\fbox|(?<!\\)\$[^$]*+\$|(?<!\\)\\[(\[]")
 _PROSE = re.compile(r"(?<![\\{\w])[^\W\d_]{2,}+:?\s")
+_DENIED = re.compile(r"(?:\bnot|n't) [-$\d]\S{0,40}\s*+\Z")
+# As in 1.2e3, but not 2e-1, which may be twice Euler's number less one.
+_SCIENTIFIC = re.compile(r"\A\s*+(?![2-9]\d*e[-+][1-9])(-?[\d.]++)[eE]\+?(-?\d++)(?=\.?\s*+\Z)")
+_MIXED = re.compile(r"\A\s*+(-?\d++) (\d++)/(\d++)(?=\.?\s*+\Z)")
 
 
 class Checker:
@@ -65,6 +69,8 @@ class Checker:
 
 def _as_latex(text: str, may_be_prose: bool) -> str:
     """Left to itself, math-verify reads only the `2` of a bare `2\\sqrt{3}`."""
+    text = _MIXED.sub(r"\1\\frac{\2}{\3}", _DENIED.sub("", text))
+    text = _SCIENTIFIC.sub(r"\1\\times10^{\2}", text)
     marked = _DELIMITED.search(text) or (may_be_prose and _PROSE.search(text))
     return text if marked else rf"\boxed{{{text.strip().removesuffix('.')}}}"
 
