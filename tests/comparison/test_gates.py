@@ -138,6 +138,52 @@ def test_every_metric_is_gated_and_their_number_is_allowed_for():
     assert change.ci[0] < alone.ci[0]
 
 
+def test_a_gate_does_not_pass_without_a_score_that_the_baseline_has():
+    def named(prediction, expected):
+        return {"any": 1} | ({"cited": 1} if prediction.a == "yes" else {})
+
+    both, one = run(metric=BOTH), run(metric={"right": MATCH})
+    for old, new in ((both, one), (run(metric=named), run(wrong_below(60), metric=named))):
+        with pytest.raises(AssertionError, match="Only the baseline has scores for"):
+            strop.compare(old, new).assert_not_worse()
+        strop.compare(new, new).assert_not_worse()
+    strop.compare(one, both).assert_not_worse()
+    strop.compare(both, one, metric="right").assert_not_worse()
+
+
+def test_a_gate_that_could_not_fail_does_not_pass_a_fall():
+    few, broken = run(rows=ROWS[:5]), run(raising(ValueError("boom"), 5), ROWS[:5])
+    by_topic = strop.compare(run(), run(wrong_below(60)), cluster="topic")
+    for change in (strop.compare(few, broken), by_topic):
+        with pytest.raises(AssertionError, match="too few to show any loss"):
+            change.assert_not_worse()
+    strop.compare(few, few).assert_not_worse()
+    strop.compare(run(), run(wrong_below(1))).assert_not_worse()
+
+
+def test_many_named_scores_neither_blind_a_gate_nor_block_it():
+    def many(prediction, expected):
+        return strop.Score(prediction.a == "yes", parts={f"f{n}": 1 for n in range(30)})
+
+    old = run(metric=many)
+    assert strop.compare(old, run(wrong_below(7), metric=many)).verdict == "worse"
+    strop.compare(old, old).assert_not_worse(margin=0.07)
+
+
+def test_one_lucky_epoch_is_not_better_than_the_mean_of_many():
+    def stored(epochs, wrong):
+        lines = [
+            row | {"epoch": epoch, "output": "no" if epoch == wrong else "yes"}
+            for row in ROWS[:20]
+            for epoch in range(1, epochs + 1)
+        ]
+        return strop.score(lines, MATCH, inputs="q")
+
+    # A program that is right nine times in ten gets all of 20 rows in one run of eight.
+    assert strop.compare(stored(1, None), stored(10, 3)).verdict == "inconclusive"
+    assert strop.compare(stored(10, None), stored(10, 3)).verdict == "worse"
+
+
 def test_a_margin_passes_only_if_a_larger_loss_is_ruled_out():
     same, worse = (strop.compare(run(), run(wrong_below(count))) for count in (0, 8))
     same.assert_not_worse(margin=0.1)
@@ -146,6 +192,8 @@ def test_a_margin_passes_only_if_a_larger_loss_is_ruled_out():
         same.assert_not_worse(margin=0.02)
     with pytest.raises(strop.ConfigError, match="size of a loss"):
         same.assert_not_worse(margin=-0.1)
+    with pytest.raises(strop.ConfigError, match="allows any loss"):
+        worse.assert_not_worse(margin=5)
 
 
 def test_the_command_gates_groups_finds_runs_by_name_and_writes_junit(command):
@@ -182,6 +230,12 @@ def test_min_score_names_a_metric_and_a_broken_judge_exits_with_3(command):
     for limit, code in limits.items():
         assert command("eval", "tasks.py:plain", "--min-score", 1, "--min-score", limit)[0] == code
     assert command("eval", "tasks.py:judged", "--name", "first")[0] == 3
+    for flags in (
+        ["--min-score", "halve=0.6"],
+        ["--min-score", 1, "--min-score", 0],
+        ["--against", "first", "--by", "topic"],
+    ):
+        assert command("eval", "tasks.py:plain", *flags)[:2] == (2, "")  # before any run
     assert command("eval", "tasks.py:judged", "--min-score", 0.5)[0] == 3
     assert command("compare", "first", "judged", "--fail-if", "worse")[0] == 3
 

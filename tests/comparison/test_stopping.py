@@ -85,6 +85,19 @@ def test_clusters_and_epochs_are_run_whole():
     strop.compare(base, decided).assert_better()
 
 
+def test_the_baselines_clusters_are_run_whole():
+    base = run(lambda n: n // 4 % 2, cluster="shop")
+    decided = run(lambda n: 1, against=base)
+    assert len(rows_of(decided)) == 4 * len({row // 4 for row in rows_of(decided)}) < 400
+    strop.compare(base, decided).assert_better()
+
+
+def test_a_changed_target_is_not_missed_by_stopping_before_its_row():
+    base = run(bad, rows=[row | {"target": 1} for row in ROWS])
+    new = run(good, rows=[row | {"target": int(row["n"] != 7)} for row in ROWS], against=base)
+    assert new.status == "complete" and "other targets" in strop.compare(base, new).reason
+
+
 def test_a_gain_on_one_metric_does_not_stop_it_before_a_loss_on_another_shows():
     both = {"a": value, "b": second}
     base = run(bad, metric=both)

@@ -64,6 +64,7 @@ def evaluate(
         partial(task.estimate if dry_run else task.eval, **on_top_of(task, given)) for task in tasks
     ]
     shared = tasks[0].options | on_top_of(tasks[0], given)
+    gating.check([task.scorer for task in tasks], tasks[0].data, shared)
     if ranked and not dry_run:
         _check_models(llms, budget := shared.get("budget"))
         runs = _sharing(budget, runs) if budget else runs

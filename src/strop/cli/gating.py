@@ -89,6 +89,22 @@ class RunGateFlags(GateFlags):
         Option(metavar="RUN", help="Stop once the comparison with this log or name is settled."),
     ] = None
 
+    def check(self, scorers: Sequence[Any], data: Any, options: dict[str, Any]) -> None:
+        """Refuse a mistyped metric or column before a run is paid for."""
+        from strop.engine.plan import named_metrics
+        from strop.evaluation.result import find_run
+        from strop.evaluation.rows import check_column
+        from strop.runtime.checks import check_names
+
+        known = [name for scorer in scorers for name in named_metrics(scorer)]
+        parts = tuple(f"{name}." for name in known)  # which only the run will show
+        given = by_metric("--min-score", self.min_score)[1] | by_metric("--margin", self.margin)[1]
+        check_names([name for name in given if not name.startswith(parts)], known, "metric")
+        if self.by:
+            old = self.against and find_run(self.against, options.get("dir"), whole=True)
+            columns = [*strop.read_data(data).columns, *(options.get("columns") or {}).values()]
+            check_column("by", self.by, [*columns, *(old.log.start.data.columns if old else ())])
+
     def run(
         self,
         runs: Sequence[Callable[..., Any]],
@@ -164,9 +180,11 @@ def by_metric(flag: str, given: list[str] | None) -> tuple[float | None, dict[st
     """The number that was given with no metric's name, and those that were given with one."""
     from strop.runtime.checks import check_number
 
-    found = {}
+    found: dict[str, float] = {}
     for text in given or ():
         name, _, figure = text.rpartition("=")
+        if name in found:
+            raise strop.ConfigError(f"{flag} is given twice. For several metrics, use NAME=X.")
         try:
             found[name] = float(figure)
         except ValueError:

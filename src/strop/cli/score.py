@@ -40,5 +40,7 @@ def score(
         output=output,
         inputs=inputs,
     )
-    run = partial(strop.score, reading.read(data), scoring.metrics(judging), **options)
+    rows, metrics = reading.read(data), scoring.metrics(judging)
+    gating.check([metrics], rows, options)
+    run = partial(strop.score, rows, metrics, **options)
     gating.run([run], running.dir, as_json)

@@ -53,7 +53,7 @@ def compare(
     pairing = pair_rows([as_evaluation(run) for run in (a, b, *more)], metric, cluster, by)
     if more:
         return Ranking(pairing)
-    return Comparison(pairing, pairing.sides[0], pairing.sides[1], pairing.level)
+    return Comparison(pairing, pairing.sides[0], pairing.sides[1])
 
 
 def as_evaluation(run: Comparable) -> Evaluation:

@@ -15,7 +15,7 @@ from strop.evaluation.rows import answer_of, groups_of, pick
 from strop.log.records import Sample
 from strop.stats.mean import Mean
 from strop.stats.paired import PairedTest, Verdict
-from strop.stats.statistic import LEVEL, Interval, corrected_level, take
+from strop.stats.statistic import Interval, corrected_level, take
 
 ComparisonVerdict = Literal[Verdict, "incomparable"]
 _VERDICT = attrgetter("verdict")
@@ -56,12 +56,14 @@ class Group:
 class Findings:
     """The figures of a `Comparison`, which its report is written from."""
 
-    def __init__(self, pairing: Pairing, a: Side, b: Side, level: float = LEVEL) -> None:
-        self.pairing, self.sides, self.level = pairing, (a, b), level
+    def __init__(self, pairing: Pairing, a: Side, b: Side, pairs: int = 1) -> None:
+        """The intervals allow for this being one of several `pairs` of runs."""
+        self.pairing, self.sides, self.pairs = pairing, (a, b), pairs
+        self.level = corrected_level(pairing.level, pairs)
         self.a, self.b = a.evaluation, b.evaluation
         self.metric, self.higher_is_better = self.a.metric, self.a.higher_is_better
         self.notes = [note.text for note in pairing.notes]
-        self.test = test = pairing.test(a, b, level)
+        self.test = test = pairing.test(a, b, self.level)
         self.n_rows, self.mean_a, self.mean_b = test.rows, test.before, test.after
         self.difference, self.ci = test.difference.estimate, test.ci
         self.provisional = self.a.provisional or self.b.provisional
@@ -108,7 +110,7 @@ class Findings:
     def metrics(self) -> dict[str, Self]:
         """The comparison on each metric, starting with this one."""
         a, b = (side.index for side in self.sides)
-        others = (type(self)(p, p.sides[a], p.sides[b], self.level) for p in self.pairing.others)
+        others = (type(self)(p, p.sides[a], p.sides[b], self.pairs) for p in self.pairing.others)
         return {str(found.metric): found for found in (self, *others)}
 
     @cached_property

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from strop.comparison.findings import Findings
@@ -10,8 +10,12 @@ from strop.display.checks import Check, enforce
 from strop.display.report import Reported
 from strop.display.text import numbers, one_line
 from strop.runtime.encoding import to_text
+from strop.runtime.errors import ConfigError
 from strop.stats.margins import Margin, margins_by_metric
+from strop.stats.mean import Mean
 from strop.stats.paired import PairedTest
+from strop.stats.sequential import can_stop
+from strop.stats.statistic import LEVEL, corrected_level
 
 _OPEN = "The run stopped early, before it had settled what this gate asks. Resume it."
 
@@ -36,6 +40,11 @@ class Gate:
         margins = self.margins(list(comparison.metrics))
         found = comparison.metrics.items()
         checks = [check for name, each in found for check in _checks(each, margins.get(name))]
+        for name in comparison.pairing.dropped:
+            text = (
+                f"Only the baseline has scores for {name}. Score the runs alike, or name a metric."
+            )
+            checks.append(Check(f"{name} is compared", "error", text))
         # One failure settles the gate, and is why the run stopped with other questions open.
         failed = any(check.outcome == "failure" for check in checks)
         return [check for check in checks if not (failed and check.message == _OPEN)]
@@ -43,6 +52,14 @@ class Gate:
 
 def _checks(found: Findings, margin: float | None) -> Iterator[Check]:
     subject, test = f"{found.sides[1].label} on {found.metric}", found.test
+    if margin:
+        # Every metric must clear its margin, so having more of them cannot add to a false pass.
+        test = replace(test, level=corrected_level(LEVEL, found.pairs))
+        if margin >= 1 and found.higher_is_better and can_stop(test.statistic, test.a, test.b):
+            raise ConfigError(
+                f"A margin of {margin:g} allows any loss, as {found.metric} runs from 0 to 1. "
+                "Two points are 0.02."
+            )
 
     def falls(test: PairedTest) -> bool:
         return test.shows_loss(margin or 0.0)
@@ -67,11 +84,14 @@ def _checks(found: Findings, margin: float | None) -> Iterator[Check]:
         return
     if is_open(test):
         yield Check(name, "error", _OPEN)
+    elif margin is None and passes(test) and (units := _too_few(test)):
+        text = f"{subject} fell, but {units} unrelated rows are too few to show any loss. Add rows."
+        yield Check(name, "error", text)
     elif passes(test):
         yield Check(name)
     else:
         difference = "the difference is {} ({} to {})".format(
-            *numbers(found.difference, *found.ci, signed=True)
+            *numbers(found.difference, *test.ci, signed=True)
         )
         claim = f"{subject} is worse" if margin is None else f"It is not shown that {name}"
         yield Check(name, "failure", f"{claim}: {difference}.")
@@ -87,6 +107,16 @@ def _checks(found: Findings, margin: float | None) -> Iterator[Check]:
             yield Check(name, "failure", f"{subject} is worse {where}.")
         else:
             yield Check(name)
+
+
+def _too_few(test: PairedTest) -> int:
+    """How many units there are, if the score fell and breaking every one would not show it."""
+    units = len(set(test.clusters or range(test.rows)))
+    if test.statistic.scale.gain(test.before, test.after) >= 0:
+        return 0
+    return (
+        0 if PairedTest(Mean(), [1] * units, [0] * units, level=test.level).shows_loss() else units
+    )
 
 
 class Gated(Reported):

@@ -16,7 +16,7 @@ from strop.runtime.encoding import to_text
 from strop.runtime.errors import ConfigError, DataError
 from strop.runtime.usage import total
 from strop.stats.paired import PairedTest
-from strop.stats.statistic import LEVEL, Clusters, Statistic, corrected_level
+from strop.stats.statistic import LEVEL, Clusters, Statistic
 from strop.stats.units import units_of
 
 
@@ -32,11 +32,10 @@ class Pairing:
     groups: list[Any] | None
     others: list["Pairing"] = field(default_factory=list)
     """The same runs on each of their other metrics."""
-
-    @property
-    def level(self) -> float:
-        """The level of each metric's interval, so that all of them hold together."""
-        return corrected_level(LEVEL, 1 + len(self.others))
+    level: float = LEVEL
+    """The level of this metric's intervals, so that those of all the metrics hold together."""
+    dropped: list[str] = field(default_factory=list)
+    """The metrics that the first run has scores for, and another does not."""
 
     def test(self, a: Side, b: Side, level: float) -> PairedTest:
         rows = enumerate(zip(a.rows, b.rows, strict=True))
@@ -53,14 +52,18 @@ def pair_rows(
     """The runs on the `metric` that is named, or else on every metric that they all have."""
     cluster = cluster or next(filter(None, (run.log.start.cluster for run in runs)), None)
     first = _pair(_on_one_metric(runs, metric), cluster, by)
-    others, notes = [], list(first.notes)
+    others, dropped, notes = {}, [], list(first.notes)
     names = dict.fromkeys(name for run in runs for name in run.totals.scores if not metric)
     for name in [name for name in names if all(name != s.evaluation.metric for s in first.sides)]:
         if all(name in run.totals.scores for run in runs) and any(r[name].row_values for r in runs):
-            others.append(_pair(_on_one_metric(runs, name), cluster, by))
+            others[name] = _pair(_on_one_metric(runs, name), cluster, by)
         else:
             notes.append(Note(f"Not every run has scores for {name}, so it is not compared."))
-    return replace(first, notes=notes, others=others)
+            if name in runs[0].totals.scores and runs[0][name].row_values:
+                dropped.append(name)
+    found = {str(first.sides[0].evaluation.metric): first} | others
+    first, *rest = (replace(found[name], level=runs[0].totals.level(name, found)) for name in found)
+    return replace(first, notes=notes, others=rest, dropped=dropped)
 
 
 def _pair(runs: Sequence[Evaluation], cluster: str | None, by: str | None) -> Pairing:

@@ -57,7 +57,7 @@ class Ranking(Gated):
         """The run given at position `b` against the one at `a`."""
         if (a, b) not in self._comparisons:
             sides = self.pairing.sides
-            self._comparisons[a, b] = Comparison(self.pairing, sides[a], sides[b], self.level)
+            self._comparisons[a, b] = Comparison(self.pairing, sides[a], sides[b], self.n_pairs)
         return self._comparisons[a, b]
 
     @cached_property

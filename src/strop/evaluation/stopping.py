@@ -4,15 +4,16 @@ import random
 from collections.abc import Iterable, Iterator
 
 from strop.engine.job import Job
-from strop.evaluation.rows import RowNames, cluster_labels, is_lost
+from strop.evaluation.rows import RowNames, cluster_labels, is_lost, pick
 from strop.evaluation.scored import ScoredLog
 from strop.log.records import Sample, Start
 from strop.log.totals import Totals, shared_statistic, unit_of
+from strop.runtime.encoding import to_text
 from strop.runtime.errors import ConfigError, DataError
 from strop.stats.margins import Margin, margins_by_metric
 from strop.stats.paired import PairedTest
 from strop.stats.sequential import Stopping, can_stop
-from strop.stats.statistic import LEVEL, corrected_level, take
+from strop.stats.statistic import take
 from strop.stats.stopping import FIRST_UNITS, units_to_add
 from strop.stats.units import members, units_of
 
@@ -40,14 +41,15 @@ class Stopper:
         for job in jobs:
             self._jobs[job.example.index].append(job)
         rows = [jobs[0].blank() for jobs in self._jobs]
-        self._partners = self._pair(rows)
-        """For each row that the baseline has too, its place there."""
+        self._partners, self._same_data = self._pair(rows)
+        """For each row that the baseline has too, its place there; and whether none changed."""
         self._lost = {name: set[int]() for name in baseline.totals.scores}
         """For each metric, the rows that were lost in either run."""
         self._note_lost_in_baseline()
         inputs, paired = self.totals.inputs, take(rows, self._partners)
         same = [unit_of(row.data, inputs) if inputs else row.row for row in paired]
-        related = cluster_labels(row.data.get(start.cluster or "") for row in paired)
+        cluster = start.cluster or baseline.log.start.cluster or ""
+        related = cluster_labels(row.data.get(cluster) for row in paired)
         places = list(self._partners)
         self._units = [take(places, unit) for unit in members(units_of(same, related) or places)]
         random.Random(0).shuffle(self._units)
@@ -74,23 +76,33 @@ class Stopper:
         unpaired = [row for row in range(len(self._jobs)) if row not in self._partners]
         yield self._take([*self._units[seen:], unpaired])
 
-    def _pair(self, rows: Iterable[Sample]) -> dict[int, int]:
-        starts = [self.baseline.log.start, self.start]
-        old, new = RowNames(starts), RowNames(starts)
-        known = {old.of(each)[0]: each.row for each in self.baseline.samples() if each.epoch == 1}
-        found = {row.row: known[name] for row in rows if (name := new.of(row)[0]) in known}
+    def _pair(self, rows: Iterable[Sample]) -> tuple[dict[int, int], bool]:
+        baseline, starts = self.baseline, [self.baseline.log.start, self.start]
+        read = {
+            column for name in baseline.totals.scores for column in baseline[name].target_columns
+        }
+        targets = sorted(read.intersection(self.start.data.columns))
+
+        def by_name(samples: Iterable[Sample]) -> Iterator[tuple[str, tuple[int, int]]]:
+            names = RowNames(starts)
+            for sample in samples:
+                name, inputs = names.of(sample)
+                yield name, (sample.row, hash((inputs, to_text(pick(sample.data, targets)))))
+
+        known = dict(by_name(each for each in baseline.samples() if each.epoch == 1))
+        found = [(new, known[name]) for name, new in by_name(rows) if name in known]
         if not found:
-            raise DataError(f"The baseline {self.baseline.name!r} has none of these rows.")
-        return found
+            raise DataError(f"The baseline {baseline.name!r} has none of these rows.")
+        return {new[0]: old[0] for new, old in found}, all(new[1] == old[1] for new, old in found)
 
     def _may_stop(self) -> bool:
         """Whether a sample of the rows can show what `compare` would say of them all."""
-        shared = [name for name in self.totals.scores if name in self.baseline.totals.scores]
-        runs = [self.baseline[name] for name in shared]
+        runs = [self.baseline[name] for name in self.baseline.totals.scores]
         shown = self.start.demo_rows or self.baseline.log.start.demo_rows
         mostly_paired = 2 * len(self._partners) >= max(self.baseline.n_rows, len(self._jobs))
         bounded = all(can_stop(r.statistic, r.row_values) and not r.n_not_applicable for r in runs)
-        return bool(runs) and bounded and mostly_paired and not shown
+        alike = self._same_data and any(run.metric in self.totals.scores for run in runs)
+        return bounded and mostly_paired and alike and not shown
 
     def _note_lost_in_baseline(self) -> None:
         rows = {old: new for new, old in self._partners.items()}
@@ -123,7 +135,7 @@ class Stopper:
                 take(new, rows),
                 [units[row] for row in rows],
                 [n for n, row in enumerate(rows) if row in self._lost[name]],
-                corrected_level(LEVEL, len(names)),
+                self.baseline.totals.level(name, names),
                 stopping,
             )
             yield test, self.margins.get(name, 0.0)
