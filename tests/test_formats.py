@@ -99,8 +99,7 @@ async def test_a_recording_replays(folder):
 
 
 def test_a_batch_record_opens(tmp_path):
-    shutil.copy(
-        FORMATS / "v2" / "batch.json", tmp_path
-    )  # of its own version 1, which came with 0.2
+    """The sample is of the record's version 1, which came with version 2 of the log."""
+    shutil.copy(FORMATS / "v2" / "batch.json", tmp_path)
     (record,) = records_in(tmp_path).values()
     assert (record.id, record.count, len(record.keys)) == ("b0", 2, 2)

@@ -121,3 +121,20 @@ def test_a_locked_cache_is_waited_for_once_and_written_when_it_is_free(tmp_path,
                 strop.run_dataset(app, ROWS, llm=server.llm(), concurrency=1)
             assert other.execute("SELECT count(*) FROM replies").fetchone() == (4,)
     assert waits == [0, 0, 50]
+
+
+@pytest.mark.parametrize("cached", [True, False])
+@pytest.mark.parametrize("listed", [True, False])
+async def test_resuming_refuses_another_model_behind_the_same_address(listed, cached):
+    said = canned.saying("compatible", '{"answer": "a"}')
+    async with canned.serve(said) as server:
+
+        def run(loaded, **options):
+            said["model"], server.listed = loaded, [{"id": "m", "root": loaded}] * listed
+            llm = server.llm("compatible")
+            return strop.aevaluate(PROGRAM, ROWS, lambda a, b: 1, llm=llm, cache=cached, **options)
+
+        first = await run("old", budget=strop.Budget(max_calls=1))
+        with pytest.raises(strop.ConfigError, match=r"loaded another model.*new"):
+            await run("new", resume=first)
+        assert (await run("old", resume=first)).status == "complete"

@@ -96,3 +96,11 @@ def test_a_long_prefix_is_written_by_one_request_before_the_others_go(instructio
         llm = strop.chat("openai/m", api="chat", base_url=server.url, api_key="none")
         run(llm, program=strop.module("q -> answer", instructions=instructions))
     assert (crowds[0] == 1) == alone and server.peak > 1
+
+
+def test_an_answer_of_no_tokens_is_not_taken_to_be_free():
+    none = {"usage": {"prompt_tokens": 0, "completion_tokens": 0}}
+    with stand_in.serve(lambda call: stand_in.completion(stand_in.echo(call)) | none) as server:
+        with pytest.raises(strop.ConfigError, match="does not report its usage"):
+            run(server.llm(price=(1, 1)), budget=strop.Budget(max_cost=1))
+        assert run(server.llm(price=(1, 1))).usage.cost is None

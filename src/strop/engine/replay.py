@@ -54,6 +54,7 @@ class LoggedReplies:
             raise ChangedError(f"row {self._id} makes a request of {model.name} that it did not")
         # Branches that ask the same thing need not get there in the same order as before.
         alike.remove(event := min(found, key=lambda each: each.branch != branch))
+        await self._client.note_used(model, request)
         await asyncio.sleep(0)
         cause, detail = (event.error.cause, event.error.message) if event.error else ("", "")
         if event.outputs is None:

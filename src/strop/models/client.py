@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from strop.models.cache import Cache
 from strop.models.defaults import NO_MODEL, ambient_model
 from strop.models.fallback import Fallback
-from strop.models.prices import BATCH_SHARE
 from strop.models.protocol import (
     Model,
     ModelProfile,
@@ -80,6 +79,8 @@ async def call_model(
         call.recorder.outage = None
         event.outputs, event.usage = reply.message, reply.usage
         event.duration_ms = reply.latency_ms or 0.0
+        if reply.model:
+            event.note(answered_by=reply.model)
         if reply.batched:
             event.note(batched=True)
             call.recorder.timed = False
@@ -115,6 +116,13 @@ class Client(Sender):
         """What its requests are waiting for, if it is more than the next reply."""
         return ""
 
+    async def note_used(self, model: Model, request: Request) -> None:
+        """Learn that the run has had its reply to this request, if only from its log."""
+
+    def price_share(self, model: Model) -> float:
+        """How much of the usual price it pays. A replay is priced so too, whoever paid for it."""
+        return 1
+
     async def fetch(
         self, model: Model, request: Request, recorder: Recorder, watcher: Watcher | None = None
     ) -> tuple[Reply, bool]:
@@ -129,7 +137,7 @@ class Client(Sender):
             with recorder.queueing():
                 await finished
         if reply := cache.get(key):
-            reply = _accounted(model, reply, afresh=not profile.reports_cost)
+            reply = _accounted(model, reply, not profile.reports_cost, self.price_share(model))
             return await self._replay(model, reply, recorder), True
         self._in_flight[key] = []
         try:
@@ -189,7 +197,7 @@ async def _attempt(model: Model, request: Request, watcher: Watcher | None) -> R
         watcher(None)
     try:
         reply = await model.complete(request, watcher)
-    except ProviderError as error:
+    except StropError as error:
         if error.usage.total_tokens is not None:
             error.usage = _priced(model, error.usage)
         raise
@@ -202,8 +210,8 @@ async def _attempt(model: Model, request: Request, watcher: Watcher | None) -> R
     )
 
 
-def _accounted(model: Model, reply: Reply, afresh: bool = False) -> Reply:
-    usage = _priced(model, reply.usage, afresh, BATCH_SHARE if reply.batched else 1)
+def _accounted(model: Model, reply: Reply, afresh: bool = False, share: float = 1) -> Reply:
+    usage = _priced(model, reply.usage, afresh, share)
     return reply if usage is reply.usage else replace(reply, usage=usage)
 
 

@@ -1,11 +1,13 @@
 import asyncio
 import json
 import signal
+import sqlite3
 import subprocess
 import sys
 import threading
 import time
 from collections import Counter
+from contextlib import closing
 
 import pytest
 from aiohttp import web
@@ -56,7 +58,7 @@ def test_answers_and_grades_take_a_batch_each_at_half_price(server, provider, tm
     assert not records(tmp_path)
 
     again = strop.evaluate(QA, rows(40), strop.model_graded_qa(), llm=llm)
-    assert (again.usage.cost, len(server.billed)) == (pytest.approx(80 * CALL), 80)
+    assert (again.usage.cost, len(server.billed)) == (pytest.approx(160 * CALL), 80)
     for run in (result, again):
         assert run.get_samples()["latency_ms"].isna().all()
 
@@ -389,3 +391,34 @@ def test_a_free_judge_is_called_as_usual(server):
     )
     result = strop.evaluate(QA, rows(20), judge, llm=server.llm(), batch=True)
     assert (result.mean_score, server.sizes) == (1, [20])
+
+
+def test_resuming_goes_on_in_batches_and_leaves_no_reply_to_reuse(server, tmp_path):
+    server.answer = lambda b: echo(b) if word_in(b) != "w4" else Failed(400, "insufficient_quota")
+    with pytest.raises(strop.AccessError):
+        evaluate(server.llm(), cache=False)
+    server.answer = echo
+    options = {"llm": server.llm(), "cache": False, "resume": True}
+    assert strop.evaluate(QA, rows(5), strop.detect_match(), **options).mean_score == 1
+    assert (server.sizes, records(tmp_path)) == ([5, 1], [])
+
+
+def test_a_batch_that_a_locked_cache_could_not_store_is_not_paid_for_again(
+    server, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("strop.models.cache._PATIENCE", 0.01)
+    evaluate(server.llm(), 1)
+    with closing(sqlite3.connect(tmp_path / "cache" / "replies.sqlite")) as other:
+        other.execute("BEGIN IMMEDIATE")
+        with pytest.warns(UserWarning, match="locked"):
+            evaluate(server.llm())
+    assert (evaluate(server.llm()).mean_score, server.sizes) == (1, [1, 4])
+
+
+def test_the_discount_is_not_credited_to_the_program(server):
+    batched = evaluate(server.llm())
+    usual = strop.evaluate(QA, rows(5), strop.detect_match(), llm=server.llm(), name="usual")
+    assert usual.usage.cost == pytest.approx(2 * batched.usage.cost)
+    for other, cost in ((usual, 2 * CALL), (evaluate(server.llm()), CALL)):
+        sides = strop.compare(batched, other).sides
+        assert [side.per_answer()["cost"] for side in sides] == pytest.approx([cost, cost])
