@@ -74,10 +74,22 @@ def test_a_cheaper_program_is_saved_and_runs_as_the_command_says(command, server
     Path("data.csv").write_text("q,target\n" + "".join(f"{n},{n}\n" for n in range(150)))
     code, out, _ = command("optimize", *server.line, *llms(BIG), *line)
     said = out.partition("Load it with ")[2].strip(".\n").split()
-    assert (code, said) == (0, llms(MINI, NANO, BIG))
+    assert (code, said) == (0, [*llms(MINI, NANO, BIG), "--set", "api=chat"])
     code, out, _ = command("eval", *server.line, "--load", "lean.json", *said, "--json")
     summary = json.loads(out)
     assert (code, summary["mean_score"], summary["usage"]["calls"]) == (0, 1, 330)
+
+
+def test_a_cheaper_program_is_not_run_on_the_originals_model(command, server):
+    line = ["--optimizer", "cheaper", "--cheaper", MINI, "-o", "lean.json", "--set", "top_p=1"]
+    line += ["--option", "margin=0.5", "--option", "max_bootstrapped_demos=0"]
+    Path("data.csv").write_text("q,target\n" + "".join(f"{n},{n}\n" for n in range(60)))
+    out = command("optimize", *server.line, *llms(BIG), *line)[1]
+    said = out.partition("Load it with ")[2].strip(".\n").split()
+    assert said == [*llms(MINI), "--set", "api=chat", "--set", "top_p=1"]
+    assert command("eval", *server.line, "--load", "lean.json", *said)[0] == 0
+    code, _, err = command("eval", *server.line, "--load", "lean.json", *llms(BIG))
+    assert (code, MINI in err) == (2, True)
 
 
 def test_tasks_are_found_in_a_list(command):

@@ -81,6 +81,41 @@ def test_a_cascade_is_found_and_loads_with_its_models(tmp_path):
         sorter.load(path)
 
 
+def test_a_result_loads_on_no_other_model_than_the_confirmed_one(tmp_path):
+    mini, big = model("mini", 1), model("big", 10)
+    search([mini], 150, big=big)[0].save(path := tmp_path / "lean.json")
+    for _ in "saved", "and saved again":
+        for program in sorter, sorter.update({"llm": big}):
+            with pytest.raises(strop.StorageError, match=r"Cheaper\.load"):
+                program.load(path)
+        with pytest.raises(strop.ConfigError, match=r"runs on .*'mini'.*given: .*'big'"):
+            strop.Cheaper.load(sorter, path, [big])
+        assert sorter.update({"llm": mini}).load(path).llm is mini
+        assert strop.Cheaper.load(sorter.update({"llm": mini}), path, []).llm is mini
+        strop.Cheaper.load(sorter, path, [big, mini]).save(path)
+
+
+@pytest.mark.parametrize(("metric", "margin"), [(right, 3), (lambda p, e: 0.0, 0.05)])
+def test_a_margin_that_any_program_would_pass_shows_nothing(metric, margin):
+    poor = model("poor", 1, lambda n: n % 2)
+    lean, result = search([poor], 150, metric=metric, settings={"margin": margin})
+    assert (lean.llm.name, result.verdict) == ("big", "unchanged")
+    assert "always scores 0" in result.notes[-1]
+
+
+def outage(n):
+    if n >= 900 and n % 4 == 0:
+        raise strop.ProviderError("down")
+
+
+def test_the_originals_outages_do_not_hide_a_loss():
+    mini, settings = model("mini", 1, lambda n: n % 20 == 1), {"margin": 0.2}
+    test = rows(120, 900)
+    _, result = search([mini], 60, big=model("big", 10, outage), testset=test, settings=settings)
+    assert result.saving.worst_loss["detect_match"] > 4 / 90
+    assert "covers 90 of the 120" in result.notes[-1]
+
+
 def test_no_key_or_address_is_saved_and_settings_must_match(tmp_path):
     access = {"api_key": "sk-0123456789abcdefghij", "base_url": "http://localhost:9/v1"}
     cold, warm = (strop.chat("openai/mini", temperature=t, **access) for t in (0, 1))

@@ -76,9 +76,9 @@ class ProgramFlags:
         return self.loaded(make(signature, instructions=text), solver)
 
     def loaded(self, program: "strop.Module", solver: "ModelFlags") -> "strop.Module":
-        from strop.programs.saving import adds_cascade, load, read_state
+        from strop.programs.saving import lacks_models, load, read
 
-        if self.load and adds_cascade(read_state(self.load), program):
+        if self.load and lacks_models(read(self.load), program):
             return strop.Cheaper.load(program, self.load, solver.models())
         return load(program, self.load) if self.load else program
 

@@ -1,6 +1,7 @@
 """`strop optimize`: from a task, or a data file and a signature, to a saved program."""
 
 import contextlib
+import shlex
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -101,7 +102,9 @@ def optimize(
     diff = result.diff
     if result.verdict == "cheaper":
         used = dict.fromkeys(each.llm.name for each in tuned.predictors().values() if each.llm)
-        diff, said = "", said + f" Load it with --llm {' --llm '.join(used)}." * bool(used)
+        line = [word for name in used for word in ("--llm", name)]
+        line += [word for setting in solver.settings or () for word in ("--set", setting)]
+        diff, said = "", said + f" Load it with {shlex.join(line)}." * bool(used)
     if as_json:
         flags.print_json(result.to_dict() | {"saved": saved and str(saved)})
     else:

@@ -19,7 +19,7 @@ from strop.programs.tree import join
 from strop.runtime.checks import check_count
 from strop.runtime.errors import ConfigError
 from strop.runtime.usage import Usage, total
-from strop.search.margin import chance_to_hold, margin_tests, share_saved
+from strop.search.margin import chance_to_hold, margin_tests, share_saved, void_margins
 from strop.search.optimizer import Optimizer, SearchPlan, check_tunable
 from strop.search.proposing.demos import DemoPool, rows_to_try, with_demos
 from strop.search.proposing.instructions import propose, usable, with_instructions
@@ -115,8 +115,14 @@ class Cheaper(Optimizer):
             alive = [trial for trial in alive if trial in best or not self.loses(search, trial)]
             await search.score([start, *alive], search.val)
         finally:  # if it is cut short, the rows so far still choose
-            search.best = self.choose(search, alive, groups[1:])
-        if search.best is start:
+            if void := void_margins(search, self.margin):
+                search.notes.append(
+                    f"A program that always scores 0 would be within the margin on {void[0]}, so "
+                    "nothing can be shown. Check the metric, and set the margin on its scale."
+                )
+            else:
+                search.best = self.choose(search, alive, groups[1:])
+        if search.best is start and not void:
             search.notes.append(
                 "On the rows to choose by, nothing had a known, lower cost and came within the "
                 "margin, so more rows are unlikely to help. Try other models, or a wider margin."
@@ -187,22 +193,28 @@ class Cheaper(Optimizer):
 
         >>> lean = Cheaper.load(triage, "lean.json", [mini, flash, big])
         """
-        state, given = saving.read_state(path), list(map(as_model, llms))
+        state, given = saving.read(path).modules, list(map(as_model, llms))
         if saving.adds_cascade(state, program):
             count = sum(f"cheap.{n}" in state for n in range(len(state)))
             program = cascade([program] * count, program)
-        program = saving.load(program, path)
         for where, predictor in program.predictors().items():
-            if not (wanted := state[where].get("model")):
+            if not (wanted := state.get(where, {}).get("model")):
                 continue
-            fit = [m for m in given if predictor.update({"llm": m}).state()[""]["model"] == wanted]
+            fit = [llm for llm in given if _noted(predictor, llm) == wanted]
+            if not fit and predictor.state()[""].get("model") == wanted:
+                continue
             if not fit or any(llm != fit[0] for llm in fit):
+                found = "; ".join(str(_noted(predictor, llm)) for llm in given) or "none"
                 raise ConfigError(
                     f"{path} runs on {wanted}. Give exactly one model with that name and those "
-                    f"settings (found: {', '.join(map(repr, given)) or 'none'})."
+                    f"settings (given: {found})."
                 )
             program = program.update({join(where, "llm"): fit[0]})
-        return program
+        return saving.load(program, path)
+
+
+def _noted(predictor: Module, llm: Model) -> object:
+    return predictor.update({"llm": llm}).state()[""]["model"]
 
 
 def _fewer_demos(program: Module, share: float) -> Module:

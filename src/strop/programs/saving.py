@@ -1,5 +1,6 @@
 """A program's tunable state, as readable JSON."""
 
+import copy
 import dataclasses
 import enum
 import math
@@ -24,6 +25,7 @@ State = dict[str, dict[str, Any]]
 
 FORMAT = JsonFormat("strop.program", 2, "a saved program")
 _DESCRIPTIVE = ("type", "inputs", "outputs", "model")  # checked or shown, but never loaded
+_NEEDS_MODELS = "__needs_models__"
 
 
 class Saveable(tree.Node):
@@ -41,10 +43,17 @@ class Saveable(tree.Node):
         return values
 
 
-class _Saved(msgspec.Struct):
+class Saved(msgspec.Struct, omit_defaults=True):
     format: str
     version: int
     modules: State
+    needs_models: bool = False
+
+
+def needing_models(program: M) -> M:
+    """Mark this very object as confirmed on its models, so that its file loads on no others."""
+    vars(program)[_NEEDS_MODELS] = True
+    return program
 
 
 def state_of(program: Saveable) -> State:
@@ -57,7 +66,8 @@ def save(program: Saveable, path: str | os.PathLike[str]) -> None:
             f"{path} was not saved, since the program's instructions, demos or text hold an API "
             "key. Take the key out of them."
         )
-    saved = _Saved(FORMAT.name, FORMAT.version, msgspec.json.decode(state))
+    marked = _NEEDS_MODELS in vars(program)
+    saved = Saved(FORMAT.name, FORMAT.version, msgspec.json.decode(state), marked)
     write_whole(path, msgspec.json.format(msgspec.json.encode(saved)) + b"\n", FORMAT.kind)
 
 
@@ -65,12 +75,12 @@ def _encoded(program: Saveable) -> bytes:
     return to_loadable_json({path: _state(part) for path, part in tree.walk(program)})
 
 
-def read_state(path: str | os.PathLike[str]) -> State:
-    saved = FORMAT.read(path, _Saved)
+def read(path: str | os.PathLike[str]) -> Saved:
+    saved = FORMAT.read(path, Saved)
     for part in saved.modules.values() if saved.version == 1 else ():
         if "outputs" in part and isinstance(part.get("template"), str):
             part["template"] = without_jinja(part["template"])  # it must send what it always did
-    return saved.modules
+    return saved
 
 
 def adds_cascade(state: State, program: Saveable) -> bool:
@@ -80,12 +90,24 @@ def adds_cascade(state: State, program: Saveable) -> bool:
     return state.get("", {}).get("type") == "Cascade" and strong == own
 
 
+def lacks_models(saved: Saved, program: Saveable) -> bool:
+    """Whether the file is of a cascade, or needs other models, so that it takes `Cheaper.load`."""
+    return adds_cascade(saved.modules, program) or (
+        saved.needs_models
+        and any(
+            saved.modules.get(path, own).get("model") != own.get("model")
+            for path, own in state_of(program).items()
+        )
+    )
+
+
 def load(program: M, path: str | os.PathLike[str], vectorizer: "Vectorizer | None" = None) -> M:
     """The program with a saved state, or an error that lists every way in which they differ."""
-    state = read_state(path)
-    if adds_cascade(state, program):
-        raise StorageError(f"{path} holds a cascade. Use strop.Cheaper.load(program, path, llms).")
-    parts = dict(tree.walk(program))
+    if lacks_models(saved := read(path), program):
+        raise StorageError(
+            f"{path} runs on models of its own. Use strop.Cheaper.load(program, path, llms)."
+        )
+    state, parts = saved.modules, dict(tree.walk(program))
     problems = [
         f"{address!r} is saved, but not in the program" for address in state if address not in parts
     ]
@@ -110,7 +132,7 @@ def load(program: M, path: str | os.PathLike[str], vectorizer: "Vectorizer | Non
     if problems:
         listed = "".join(f"\n- {problem}" for problem in problems)
         raise StorageError(f"{path} does not fit this program, so nothing was loaded:{listed}")
-    return program
+    return needing_models(copy.copy(program)) if saved.needs_models else program
 
 
 def _state(part: Saveable) -> dict[str, Any]:

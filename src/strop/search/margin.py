@@ -24,6 +24,12 @@ _Z = _NORMAL.inv_cdf(LEVEL)
 _FOR_POWER = (1 + _NORMAL.inv_cdf(0.8) / _Z) ** 2  # times the rows, to pass four times in five
 
 
+def answered(rows: Sequence[SearchRow], *trials: Trial) -> list[SearchRow]:
+    """The rows that all the trials ran on, and that the provider failed for none."""
+    ran = scored_by_all(trials, rows)
+    return [row for row in ran if not any(each.outcomes[row].provider_failures for each in trials)]
+
+
 def paired_test(
     objective: Objective, a: Trial, b: Trial, rows: Sequence[SearchRow], level: float = LEVEL
 ) -> PairedTest:
@@ -31,7 +37,8 @@ def paired_test(
     rows = objective.counted(scored_by_all((a, b), rows))
     before, after = objective.values(a, rows), objective.values(b, rows)
     clusters = units_of([row.unit for row in rows])
-    lost = [n for n, row in enumerate(rows) if not _answered(row, a, b)]
+    kept = set(answered(rows, a, b))
+    lost = [n for n, row in enumerate(rows) if row not in kept]
     return PairedTest(objective.statistic, before, after, clusters, lost, level)
 
 
@@ -47,6 +54,19 @@ def margin_tests(
         name: (paired_test(objectives[name], search.original, trial, rows, _ONE_SIDED), size)
         for name, size in margins_by_metric(margin, list(objectives)).items()
     }
+
+
+def void_margins(search: Search, margin: Margin) -> list[str]:
+    """The metrics on which the original's whole score is within the margin, so that all pass."""
+    sizes = margins_by_metric(margin, [each.name for each in search.objectives])
+    rows = answered(search.val, search.original)
+    return [
+        each.name
+        for each in search.objectives
+        if each.name in sizes and each.scale.higher_is_better and min(each.extremes or [0]) >= 0
+        if rows and (score := each.score(search.original, rows)) is not None
+        if score < sizes[each.name]
+    ]
 
 
 def chance_to_hold(test: PairedTest, margin: float, rows: int) -> float:
@@ -84,7 +104,7 @@ def saving_of(
     return Saving(
         holds=holds,
         margin={name: size for name, (_, size) in tests.items()},
-        worst_loss={name: -each.gain[0] for name, (each, _) in tests.items()},
+        worst_loss={name: _worst_loss(each) for name, (each, _) in tests.items()},
         before=old,
         after=new,
         share=share,
@@ -104,15 +124,16 @@ def _room(test: PairedTest, margin: float) -> float:
     return margin + test.statistic.scale.sign * (test.after - test.before)
 
 
-def _answered(row: SearchRow, *trials: Trial) -> bool:
-    return not any(trial.outcomes[row].provider_failures for trial in trials)
+def _worst_loss(test: PairedTest) -> float:
+    """A row that the provider failed for the original looks like a gain, so it is tried without."""
+    return -min(each.gain[0] for each in (test, test.without_lost or test))
 
 
 def _costs(
     a: Trial, b: Trial, rows: Sequence[SearchRow]
 ) -> tuple[list[SearchRow], list[float], list[float]]:
     """The rows that both answered, and their costs. None count if any cost is unknown."""
-    rows = [row for row in scored_by_all((a, b), rows) if _answered(row, a, b)]
+    rows = answered(rows, a, b)
     usages = [[trial.outcomes[row].usage for row in rows] for trial in (a, b)]
     before, after = ([usage.cost or 0.0 for usage in each] for each in usages)
     unknown = any(usage.calls and usage.cost is None for each in usages for usage in each)

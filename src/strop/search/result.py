@@ -10,6 +10,7 @@ from strop.comparison.report import difference_and_range
 from strop.display.report import Report, Reported
 from strop.display.text import inert, number, numbers
 from strop.programs.module import Module
+from strop.programs.saving import needing_models
 from strop.runtime.encoding import plain
 from strop.runtime.errors import ConfigError
 from strop.runtime.usage import NO_USAGE, Spend, Usage, dollars
@@ -174,7 +175,7 @@ def with_result(result: OptimizationResult) -> Any:
     """A copy of the chosen program that knows its result. The original stays as it was."""
     program = copy.copy(result.program(result.record.chosen))
     vars(program)[_SLOT] = result
-    return program
+    return needing_models(program) if result.verdict == "cheaper" else program
 
 
 def _row(trial: TrialRecord) -> dict[str, Any]:

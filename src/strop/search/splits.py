@@ -16,7 +16,7 @@ from strop.stats.units import units_of
 FEWEST_TO_SPLIT = 60
 """With fewer rows than this, none is set aside for the confirmation."""
 _FEWEST_TEST, _MOST_TEST, _MOST_VAL = 20, 200, 300
-_MOST_FOR_MARGIN = 2_000
+_MOST_TEST_FOR_MARGIN, _MOST_VAL_FOR_MARGIN = 2_000, 500  # a margin is a small difference
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Splits:
             test = without(test, seen, "testset", "trainset, valset or the program's demos")
         elif plan.metrics:
             if needs.margin is not None:
-                size = min(2 * len(val or train) // 3, _MOST_FOR_MARGIN)
+                size = min(2 * len(val or train) // 3, _MOST_TEST_FOR_MARGIN)
                 rest, test = _take(val or train, size, labels.stratum, seed)
                 train, val = (train, rest) if val else (rest, val)
             elif len(val) >= FEWEST_TO_SPLIT:
@@ -96,8 +96,10 @@ class Splits:
         if needs.val and not needs.train:
             train, val = [], val + train
         elif needs.val and not val:
-            size = max(len(train) // 2, 0 if needs.margin is None else len(train) - needs.train)
-            train, val = _take(train, min(size, _MOST_VAL), labels.stratum, seed)
+            size = min(len(train) // 2, _MOST_VAL)
+            if needs.margin is not None:
+                size = max(size, min(len(train) - needs.train, _MOST_VAL_FOR_MARGIN))
+            train, val = _take(train, size, labels.stratum, seed)
             if not val:
                 raise DataError(
                     f"{labels.dataset.name} has too few distinct rows both to learn from and to "

@@ -10,6 +10,7 @@ from strop.programs.saving import State
 from strop.runtime.encoding import salvage
 from strop.runtime.errors import StorageError
 from strop.runtime.usage import total
+from strop.search.margin import answered
 from strop.search.pareto import trade_offs
 from strop.search.record import (
     HeldOut,
@@ -144,10 +145,11 @@ class RecordKeeper:
             notes.append("Every run failed. Evaluate the program to see why.")
         if self.status == "running" or search.best is search.original or not search.objectives:
             return notes
+        both = answered(test, search.original, search.best)
         if not (test or self.splits.test_given):
             notes.append(
                 f"No rows were held out. Pass testset=, or {FEWEST_TO_SPLIT} rows or more."
             )
-        elif (count := self.held_out.rows if self.held_out else 0) < len(test):
+        elif (count := self.held_out.rows if self.held_out else len(both)) < len(test):
             notes.append(f"The confirmation covers {count:,} of the {len(test):,} held-out rows.")
         return notes
