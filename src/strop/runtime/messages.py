@@ -10,6 +10,9 @@ import msgspec
 
 from strop.runtime.encoding import digest, to_json
 
+Tokens = tuple[tuple[str, dict[str, float]], ...]
+"""Each token of a reply, with the log probabilities of it and of the likeliest others."""
+
 
 class Attachment:
     """An image or a PDF that goes with a message."""
@@ -69,7 +72,7 @@ class Message(msgspec.Struct, frozen=True, omit_defaults=True):
     An assistant's turn may hold `tool_calls`, and `raw`: the turn as its provider gave it, with
     any reasoning items, to be sent back unchanged. A tool's turn names the `call` it answers.
     The reply to an app's own request has `response`: its content type and body, compressed, for
-    the app to get again in a replay.
+    the app to get again in a replay. The setting `top_logprobs` asks for `logprobs`.
     """
 
     role: Literal["system", "user", "assistant", "tool"]
@@ -80,6 +83,7 @@ class Message(msgspec.Struct, frozen=True, omit_defaults=True):
     is_error: bool = False
     raw: Any = None
     response: bytes | None = None
+    logprobs: Tokens = ()
 
     def __getitem__(self, name: str) -> Any:
         return getattr(self, name)

@@ -38,7 +38,7 @@ _SAMPLING = (
     *("max_tokens", "temperature", "top_p", "top_k", "min_p", "reasoning_effort"),
     *("presence_penalty", "frequency_penalty", "repetition_penalty"),
 )
-_SETTINGS = (*_SAMPLING, "stop", "quantize", "tool_choice")
+_SETTINGS = (*_SAMPLING, "stop", "quantize", "tool_choice", "top_logprobs")
 # Left free, a small model can write blanks until it reaches the token cap.
 _SPACING = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 _CALL = '<tool_call>{{"name": "{}", "arguments": {}}}</tool_call>'

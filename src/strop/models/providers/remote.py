@@ -112,7 +112,7 @@ class Connection:
         if model.timeout is None:
             self.plain.allow_silence(retry.TIMEOUT)
             self.streamed.allow_silence(retry.TIMEOUT)
-        self._streams, self._slow = True, False
+        self._streams, self._slow, self._has_logprobs = True, False, True
         self._encoded: WeakKeyDictionary[Prompt, EncodedPrompt] = WeakKeyDictionary()
         self._rejected_schemas: set[bytes] = set()
 
@@ -121,6 +121,8 @@ class Connection:
         if encoded := self._encoded.get(prompt):
             return encoded
         given = {k: v for k, v in (self.settings | prompt.settings).items() if v is not None}
+        if not self._has_logprobs:
+            given.pop("top_logprobs", None)
         whole = Prompt(prompt.messages, prompt.schema, prompt.tools, self.wire.defaults | given)
         send_schema = self._schema_key(prompt) not in self._rejected_schemas
         self._encoded[prompt] = encoded = EncodedPrompt(self.wire, whole, send_schema)
@@ -137,8 +139,7 @@ class Connection:
         except Rejection as rejection:
             if long and rejection.blames(_STREAMING):
                 self._streams = False
-            elif marked and rejection.blames(_PREFIX_MARKS):
-                self.wire.marks_prefix = False
+            elif self._drop_extra(rejection, prompt, marked):
                 self._encoded.clear()
             elif prompt.has_schema and rejection.blames_schema:
                 return await self.send_without_schema(request, on_text)
@@ -150,15 +151,20 @@ class Connection:
 
     def leave_out(self, rejection: Rejection, prompt: Prompt, sent: EncodedPrompt) -> bool:
         """Stop sending the extra that a batch rejected, and say whether a request now differs."""
-        if rejection.blames(_PREFIX_MARKS):
-            self.wire.marks_prefix = False
-        elif sent.has_schema and rejection.blames_schema:
+        if not self._drop_extra(rejection, sent, True):
+            if not (sent.has_schema and rejection.blames_schema):
+                return False
             self._rejected_schemas.add(self._schema_key(prompt))
-        else:
-            return False
         if self._encoded.get(prompt) is sent:
             self._encoded.clear()
         return self.encode(prompt).body(()) != sent.body(())
+
+    def _drop_extra(self, rejection: Rejection, sent: EncodedPrompt, marked: bool) -> bool:
+        if marks := marked and rejection.blames(_PREFIX_MARKS):
+            self.wire.marks_prefix = False
+        if logprobs := "top_logprobs" in sent.settings and "logprob" in rejection.text.lower():
+            self._has_logprobs = False
+        return marks or logprobs
 
     async def send(
         self, prompt: EncodedPrompt, turns: tuple[Message, ...], on_text: OnText | None

@@ -44,6 +44,7 @@ class Anthropic(Wire):
     def body(self, prompt: Prompt) -> Json:
         system, demos = split_system(prompt.messages)
         body: Json = {"model": self.model, **prompt.settings, "messages": self.turns(demos)}
+        body.pop("top_logprobs", None)  # it has none to give
         if "stop" in body:
             body["stop_sequences"] = listed(body.pop("stop"))
         if isinstance(choice := body.get("tool_choice"), str):

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import msgspec
 from msgspec.structs import replace
 
+from strop.models.logprobs import read_tokens
 from strop.models.protocol import OnText, Reply
 from strop.models.wire import prefix, schemas
 from strop.models.wire.base import (
@@ -48,6 +49,7 @@ class _TokenCounts(msgspec.Struct, gc=False):
 class _CompletionChoice(msgspec.Struct, gc=False):
     message: Json | None = None
     finish_reason: str | None = None
+    logprobs: Any = None
     error: Any = None
 
 
@@ -80,6 +82,8 @@ class ChatCompletions(Wire):
         body = {"model": self.model, **prompt.settings, "messages": self.turns(prompt.messages)}
         if self.official and "max_tokens" in body:
             body["max_completion_tokens"] = body.pop("max_tokens")
+        if "top_logprobs" in body:
+            body["logprobs"] = True
         if prompt.tools:
             body["tools"] = [{"type": "function", "function": function(t)} for t in prompt.tools]
         if schema := prompt.schema:
@@ -122,6 +126,8 @@ class ChatCompletions(Wire):
         if choice.error or reason == "error":
             raise ReportedError(choice.error or "generation failed part of the way through")
         message = _message(said or {})
+        if choice.logprobs:
+            message = replace(message, logprobs=read_tokens(choice.logprobs.get("content")))
 
         if reason == "content_filter":
             return Reply(message, usage, "refused", FILTERED)
@@ -158,6 +164,7 @@ class ChatCompletions(Wire):
         texts: dict[str, list[str]] = {}
         calls: dict[Any, Json] = {}
         thoughts: list[Json] = []
+        tokens: list[Json] = []
         reason = usage = model = None
         async for event in events:
             if event == b"[DONE]":
@@ -168,6 +175,7 @@ class ChatCompletions(Wire):
             if error := chunk.get("error") or choice.get("error"):
                 raise ReportedError(error)
             reason = choice.get("finish_reason") or reason
+            tokens += (choice.get("logprobs") or {}).get("content") or ()
             delta = choice.get("delta") or {}
             for key in ("content", "refusal", "reasoning", "reasoning_content"):
                 if text := _text(delta.get(key)):
@@ -188,7 +196,8 @@ class ChatCompletions(Wire):
             said["tool_calls"] = list(calls.values())
         if thoughts:
             said["reasoning_details"] = thoughts
-        choices = [{"message": said, "finish_reason": reason}] if texts or calls or reason else []
+        choice = {"message": said, "finish_reason": reason, "logprobs": {"content": tokens}}
+        choices = [choice] if texts or calls or reason else []
         return {"choices": choices, "usage": usage, "model": model}
 
 

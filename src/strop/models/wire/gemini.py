@@ -4,6 +4,7 @@ import re
 from collections.abc import AsyncIterator, Iterable
 from typing import ClassVar
 
+from strop.models.logprobs import read_tokens
 from strop.models.protocol import OnText, Reply
 from strop.models.wire import schemas
 from strop.models.wire.base import (
@@ -21,7 +22,7 @@ from strop.models.wire.base import (
 )
 from strop.models.wire.schemas import Json
 from strop.runtime.errors import BadSampleError
-from strop.runtime.messages import Message, Prompt, ToolCall
+from strop.runtime.messages import Message, Prompt, Tokens, ToolCall
 from strop.runtime.usage import Usage
 
 _TOP_LEVEL = ("safetySettings", "cachedContent", "serviceTier", "toolConfig")
@@ -50,6 +51,8 @@ class Gemini(Wire):
             config["maxOutputTokens"] = config.pop("maxTokens")
         if "stop" in config:
             config["stopSequences"] = listed(config.pop("stop"))
+        if "topLogprobs" in config:
+            config |= {"responseLogprobs": True, "logprobs": config.pop("topLogprobs")}
         if effort := config.pop("reasoningEffort", None):
             nest(config, "thinkingConfig", **self._thinking(effort))
         if choice := config.pop("toolChoice", None):
@@ -106,8 +109,9 @@ class Gemini(Wire):
             ToolCall(c.get("id") or f"{_OWN_ID}{n}", c["name"], arguments_text(c.get("args")))
             for n, c in enumerate(called)
         )
-        text = "".join(map(_spoken, parts))
-        message = Message("assistant", text, tool_calls=calls, raw=parts if calls else None)
+        text, raw = "".join(map(_spoken, parts)), parts if calls else None
+        tokens = _tokens(candidate.get("logprobsResult") or {})
+        message = Message("assistant", text, tool_calls=calls, raw=raw, logprobs=tokens)
 
         if reason in ("MAX_TOKENS", "CONTINUATION"):
             return Reply(message, usage, "truncated")
@@ -123,11 +127,14 @@ class Gemini(Wire):
     async def gather(self, events: AsyncIterator[bytes], on_text: OnText) -> Json | None:
         answer: Json = {}
         parts: list[Json] = []
+        tokens: Json = {"chosenCandidates": [], "topCandidates": []}
         reason = None
         async for data in events:
             answer |= (chunk := read_object(data))
             candidate = (chunk.get("candidates") or [{}])[0]
             reason = candidate.get("finishReason") or reason
+            for key, so_far in tokens.items():
+                so_far += (candidate.get("logprobsResult") or {}).get(key) or ()
             for part in _parts_of(candidate):
                 if text := _spoken(part):
                     on_text(text)
@@ -138,7 +145,8 @@ class Gemini(Wire):
         # There is no final marker, but only the end of a reply has a reason.
         if not (reason or (answer.get("promptFeedback") or {}).get("blockReason")):
             return None
-        return answer | {"candidates": [{"content": {"parts": parts}, "finishReason": reason}]}
+        candidate = {"content": {"parts": parts}, "finishReason": reason, "logprobsResult": tokens}
+        return answer | {"candidates": [candidate]}
 
 
 def resource(model: str) -> str:
@@ -177,6 +185,12 @@ def _parts_of(candidate: Json) -> list[Json]:
 
 def _spoken(part: Json) -> str:
     return "" if part.get("thought") else part.get("text") or ""
+
+
+def _tokens(result: Json) -> Tokens:
+    pairs = zip(result.get("chosenCandidates", ()), result.get("topCandidates", ()), strict=False)
+    steps = (chosen | {"top_logprobs": top.get("candidates")} for chosen, top in pairs)
+    return read_tokens(steps, "logProbability")
 
 
 def _usage(used: Json) -> Usage:

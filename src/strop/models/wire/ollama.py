@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Iterable, Mapping
 from typing import Any, ClassVar
 
+from strop.models.logprobs import read_tokens
 from strop.models.protocol import Finish, OnText, Reply
 from strop.models.wire import schemas
 from strop.models.wire.base import (
@@ -38,6 +39,8 @@ class Ollama(Wire):
             "shift": False,  # and stop a reply that fills the context, not forget the instructions
         }
         body |= {key: options.pop(key) for key in ("keep_alive", "think") if key in options}
+        if "top_logprobs" in options:
+            body |= {"logprobs": True, "top_logprobs": options.pop("top_logprobs")}
         if effort := options.pop("reasoning_effort", None):
             body["think"] = effort != "none" and effort
         if "max_tokens" in options:
@@ -66,8 +69,9 @@ class Ollama(Wire):
             )
             for number, call in enumerate(said.get("tool_calls") or ())
         )
-        text = said["content"] or ""
-        message = Message("assistant", text, tool_calls=calls, raw=said if calls else None)
+        text, raw = said["content"] or "", said if calls else None
+        tokens = read_tokens(answer.get("logprobs"))
+        message = Message("assistant", text, tool_calls=calls, raw=raw, logprobs=tokens)
         usage = Usage(1, count(answer, "prompt_eval_count"), count(answer, "eval_count"))
         finish: Finish = "truncated" if answer.get("done_reason") == "length" else "stop"
         return Reply(message, usage, finish)
@@ -75,6 +79,7 @@ class Ollama(Wire):
     async def gather(self, events: AsyncIterator[bytes], on_text: OnText) -> Json | None:
         text, thinking = [], []
         calls: list[Json] = []
+        tokens: list[Json] = []
         async for event in events:
             chunk = read_object(event)
             delta = chunk.get("message") or {}
@@ -83,11 +88,12 @@ class Ollama(Wire):
                 on_text(delta["content"])
             thinking.append(delta.get("thinking") or "")
             calls += delta.get("tool_calls") or ()
+            tokens += chunk.get("logprobs") or ()
             if chunk.get("done"):
                 said = {"role": "assistant", "content": "".join(text), "tool_calls": calls}
                 if any(thinking):
                     said["thinking"] = "".join(thinking)
-                return chunk | {"message": said}
+                return chunk | {"message": said, "logprobs": tokens}
         return None
 
     def limit(self, settings: Mapping[str, Any], usage: Usage) -> str:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import AsyncIterator, Iterable
 
+from strop.models.logprobs import read_tokens
 from strop.models.protocol import OnText, Reply
 from strop.models.wire import schemas
 from strop.models.wire.base import (
@@ -53,6 +54,8 @@ class Responses(Wire):
         if reasons and not body["store"] and self.provider in ("openai", "azure"):
             # Nothing is stored, so reasoning can go back with a tool's result only in this form.
             body.setdefault("include", ["reasoning.encrypted_content"])
+        if "top_logprobs" in body:
+            body["include"] = [*body.get("include", ()), "message.output_text.logprobs"]
         body["input"] = self.turns(prompt.messages)
         self._add_breakpoint(body, prompt, "input_text")
         return body
@@ -75,7 +78,9 @@ class Responses(Wire):
             for item in output
             if item["type"] == "function_call"
         )
-        message = Message("assistant", text, tool_calls=calls, raw=output if calls else None)
+        tokens = read_tokens(token for part in parts for token in part.get("logprobs") or ())
+        raw = output if calls else None
+        message = Message("assistant", text, tool_calls=calls, raw=raw, logprobs=tokens)
         usage = _usage(response.get("usage") or {})
 
         reason = (response.get("incomplete_details") or {}).get("reason")
