@@ -10,6 +10,7 @@ import strop
 PROMISED = """
 chat scripted using configure signature module chain_of_thought module_fn Module react pipeline
 best_of_n refine ensemble multi_chain_comparison with_assertions rag_module program_of_thought
+with_decisions ReAnchor rlm_module
 run_dataset arun_dataset evaluate aevaluate Task Concurrency Budget read_log split
 detect_match detect_includes detect_pattern detect_exact detect_answer model_graded_qa
 model_graded_fact metric_exact_match metric_f1 metric_contains metric_field_match metric_threshold

@@ -52,6 +52,7 @@ from .optimizers.omni import Omni as Omni
 from .optimizers.random_search import (
     BootstrapFewShotWithRandomSearch as BootstrapFewShotWithRandomSearch,
 )
+from .optimizers.reanchor import ReAnchor as ReAnchor
 from .optimizers.simba import SIMBA as SIMBA
 from .programs.frozen import frozen as frozen
 from .programs.frozen import tunable as tunable
@@ -61,6 +62,7 @@ from .programs.modules.assertions import with_assertions as with_assertions
 from .programs.modules.attempts import best_of_n as best_of_n
 from .programs.modules.attempts import refine as refine
 from .programs.modules.conversation import conversation as conversation
+from .programs.modules.decisions import with_decisions as with_decisions
 from .programs.modules.ensemble import cascade as cascade
 from .programs.modules.ensemble import ensemble as ensemble
 from .programs.modules.multi_chain import multi_chain_comparison as multi_chain_comparison
@@ -68,6 +70,7 @@ from .programs.modules.pipeline import pipeline as pipeline
 from .programs.modules.program_of_thought import program_of_thought as program_of_thought
 from .programs.modules.rag import rag_module as rag_module
 from .programs.modules.react import react as react
+from .programs.modules.rlm import rlm_module as rlm_module
 from .programs.parallel import parallel as parallel
 from .programs.predictor import Predictor as Predictor
 from .programs.predictor import chain_of_thought as chain_of_thought

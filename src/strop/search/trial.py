@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from strop.log.records import Sample
+from strop.log.records import Sample, TracedSample
 from strop.programs.module import Module
 from strop.programs.modules.ensemble import ballot
 from strop.runtime.usage import Usage
@@ -57,6 +57,8 @@ class Trial:
     outcomes: dict[SearchRow, Outcome] = field(default_factory=dict)
     """For each row that it was scored on in epoch 1."""
     spend: Usage = field(default_factory=Usage)
+    answers: dict[SearchRow, TracedSample] = field(default_factory=dict)
+    """Samples that are scored in place of running the program on their rows."""
 
     @cached_property
     def lineage(self) -> frozenset["Trial"]:

@@ -14,6 +14,7 @@ from strop.runtime.encoding import to_json
 
 REASONING = "reasoning"
 TARGET = "target"
+PROBABILITIES = "_probabilities"  # after the name of the output that they are of
 
 LENIENT = ConfigDict(coerce_numbers_to_str=True, arbitrary_types_allowed=True)
 _BOUNDS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
@@ -80,7 +81,8 @@ class Field:
 def answer_names(outputs: Iterable[str]) -> list[str]:
     """The outputs that are the answer, rather than the way to it."""
     names = list(outputs)
-    return [name for name in names if name != REASONING] or names
+    aside = {REASONING, *(name + PROBABILITIES for name in names)}
+    return [name for name in names if name not in aside] or names
 
 
 def answer_of(outputs: Mapping[str, Any]) -> dict[str, Any]:

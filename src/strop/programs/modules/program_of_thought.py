@@ -1,7 +1,6 @@
 """The model writes a program, and the program gives the answer (Chen et al., 2022)."""
 
 import math
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Unpack
@@ -16,6 +15,7 @@ from strop.programs.predictor import (
 )
 from strop.programs.rendering import Rendered
 from strop.programs.tools import sandbox
+from strop.programs.tools.toolbox import Toolbox
 from strop.runtime.calls.tracing import this_call
 from strop.runtime.checks import check_count
 from strop.runtime.encoding import plain
@@ -23,8 +23,6 @@ from strop.runtime.errors import ConfigError, InvalidOutputError
 from strop.runtime.score import Score
 from strop.signatures.field import Field
 from strop.signatures.signature import Outputs, Signature, as_signature
-
-_FENCED = re.compile(r"\s*```\w*\n(.*)\n```\s*", re.DOTALL)
 
 
 class ProgramOfThought(WithSignature[Out]):
@@ -47,7 +45,6 @@ class ProgramOfThought(WithSignature[Out]):
         return self.write.__render__(inputs)
 
     async def __run__(self, inputs: dict[str, Any]) -> Out:
-        variables = {name: plain(inputs.get(name)) for name in _variables(self.signature)}
         advice = ""
         for iteration in range(1, self.max_iterations + 1):
             this_call()[0].note(iterations=iteration)
@@ -56,7 +53,7 @@ class ProgramOfThought(WithSignature[Out]):
                 raise written.error
             (code,) = written.answer.values()
             try:
-                return await self._result_of(code, variables)
+                return self._outputs(await self._session(inputs, {}).execute(code))
             except InvalidOutputError as error:
                 written.reward = Score(0, str(error))
                 advice = written.advice
@@ -66,14 +63,17 @@ class ProgramOfThought(WithSignature[Out]):
             f"{written.reward.feedback}"
         )
 
-    async def _result_of(self, code: str, variables: dict[str, Any]) -> Out:
-        code = fenced[1] if (fenced := _FENCED.fullmatch(code)) else code
-        value = await sandbox.execute(code, variables, self.max_seconds, self.max_megabytes)
+    def _session(self, inputs: dict[str, Any], tools: Toolbox) -> sandbox.Session:
+        variables = {name: plain(inputs.get(name)) for name in _variables(self.signature)}
+        return sandbox.Session(variables, self.max_seconds, self.max_megabytes, tools)
+
+    def _outputs(self, value: Any) -> Out:
         names = list(self.signature.outputs)
         if isinstance(value, Mapping) and (len(names) > 1 or list(value) == names):
             return self.signature.check_outputs({n: value[n] for n in names if n in value})
         if value is None or len(names) > 1:
-            raise InvalidOutputError(f"The last line gave {value!r:.80}. {_ending(self.signature)}")
+            rule = f"Do not print. {ending(self.signature)}"
+            raise InvalidOutputError(f"The last line gave {value!r:.80}. {rule}")
         return self.signature.check_outputs({names[0]: value})
 
 
@@ -99,7 +99,7 @@ def program_of_thought(
     rules = (
         f"A Python program that works out the answer. It can read the variables "
         f"{', '.join(_variables(declared)) or '(none)'}. It has no files, network or packages, "
-        f"but can import math, statistics, re, json and datetime. {_ending(declared)}"
+        f"but can import math, statistics, re, json and datetime. Do not print. {ending(declared)}"
     )
     code = Field("python_code" if "code" in declared.inputs else "code", str, rules)
     writing = replace(declared, outputs={code.name: code}, output_model=None)
@@ -111,9 +111,9 @@ def _variables(signature: Signature[Any]) -> list[str]:
     return [name for name, field in signature.inputs.items() if is_data(field)]
 
 
-def _ending(signature: Signature[Any]) -> str:
+def ending(signature: Signature[Any]) -> str:
     described = "; ".join(
         ", ".join(filter(None, [f'"{field.name}": {field.type_text}', field.description]))
         for field in signature.outputs.values()
     )
-    return f"Do not print. The last line must be a dict expression with these keys: {described}."
+    return f"The last line must be a dict expression with these keys: {described}."

@@ -119,8 +119,8 @@ def _is_step(event: Event, paths: Collection[str]) -> bool:
 
 def shown(value: Any) -> str:
     if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{name}: {shown(value[name])}" for name in value) + "}"
-    text = to_text(salvage(value))
-    if len(text) <= _LONGEST_VALUE:
-        return text
-    return f"{text[: _LONGEST_VALUE // 2]} [...] {text[-_LONGEST_VALUE // 2 :]}"
+        text = "{" + ", ".join(f"{name}: {shown(value[name])}" for name in value) + "}"
+    else:
+        text = to_text(salvage(value))
+    most = _LONGEST_VALUE * (5 if isinstance(value, Mapping) else 1)
+    return text if len(text) <= most else f"{text[: most // 2]} [...] {text[-most // 2 :]}"

@@ -166,7 +166,9 @@ class Runner:
     async def _batch(
         self, runs: list[Rollout], role: str | None, found: dict[Rollout, TracedSample] | None
     ) -> None:
-        jobs = [Job(trial.program, row.dataset, row.example, n) for trial, row, n in runs]
+        jobs = [
+            Job(t.program, row.dataset, row.example, n, t.answers.get(row)) for t, row, n in runs
+        ]
         place = {id(job): run for job, run in zip(jobs, runs, strict=True)}
         done: dict[Rollout, TracedSample] = {}
         outcomes: dict[Rollout, Outcome] = {}

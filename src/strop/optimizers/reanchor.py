@@ -1,0 +1,98 @@
+"""Thresholds and class weights, fitted to the metric without asking the model again."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from strop.programs.frozen import unfrozen
+from strop.programs.module import Module
+from strop.programs.modules.decisions import Decisions, decide
+from strop.programs.tree import join
+from strop.runtime.errors import ConfigError
+from strop.runtime.usage import NO_USAGE
+from strop.search.optimizer import Optimizer, SearchPlan
+from strop.search.search import Search
+from strop.search.splits import Needs, Splits
+from strop.search.trial import Trial
+from strop.signatures.field import PROBABILITIES
+
+_ODDS = np.exp(np.sinh(np.linspace(-3.7, 3.7, 49)))  # fine near 1, and out to e^20 either way
+_FREE = dict.fromkeys(["usage", "spent", "judge_spent", "user_usage", "user_spent"], NO_USAGE)
+_FOLDS, _CLEAR = 5, 1.0  # a step, and then the whole fit, must lead by more standard errors
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReAnchor(Optimizer):
+    """Fit `with_decisions` to the metric from one pass, if cross-validation shows a gain."""
+
+    seed: int = 0
+    needs = Needs(train=0)
+
+    def plan(self, program: Module, splits: Splits) -> SearchPlan:
+        if not (parts := [p for p in unfrozen(program).values() if isinstance(p, Decisions)]):
+            raise ConfigError("ReAnchor fits with_decisions(...). The program has none unfrozen.")
+        steps = len(splits.val) * (1 + sum(len(part.labels) + 1 for part in parts))
+        return SearchPlan("ask for each row once, and score every decision on it", steps)
+
+    async def optimize(self, search: Search, start: Trial) -> Trial:
+        changes: dict[str, Any] = {}
+        for path, part in unfrozen(start.program).items():
+            if isinstance(part, Decisions) and (setting := await _fitted(search, start, part)):
+                changes[join(path, "weights")] = dict(zip(part.labels, setting[:-1], strict=True))
+                changes[join(path, "abstain_below")] = setting[-1] or part.abstain_below
+        return search.add(start.program.update(changes), start, note="fitted decisions")
+
+
+async def _fitted(search: Search, start: Trial, part: Decisions) -> list[Any]:
+    """A setting: each label's weight, then the share to abstain below. It is empty if no better."""
+    objective, name = search.objective, part.output + PROBABILITIES
+    samples = await search.run([(start, row) for row in search.val])
+    runs = dict(zip(search.val, samples, strict=True))
+    given = {row: (sample.outputs or {}).get(name) for row, sample in runs.items()}
+    if not any(given.values()):
+        search.notes.append(f"No run had {name} among its outputs, so nothing was fitted.")
+        return []
+    options = [*part.labels.values(), *[None] * (part.abstain_below is not None)]
+    tried = [Trial(start.number, start.program) for _ in options]
+    for trial, option in zip(tried, options, strict=True):
+        for row, sample in runs.items():
+            outputs = sample.outputs and sample.outputs | {part.output: option}
+            trial.answers[row] = replace(sample, outputs=outputs, **_FREE)
+    await search.score(tried, search.val)
+    rows, statistic = objective.counted(search.val), objective.statistic
+    values = np.array([np.fromiter(objective.values(each, rows), object) for each in tried]).T
+    # A row that failed scores the same whatever is decided, so any probabilities will do.
+    probabilities = np.array([list((given[row] or part.weights).values()) for row in rows])
+    present = np.array([*part.weights.values(), part.abstain_below or 0])
+
+    def scored(setting: Any, where: Any) -> Any:
+        return values[where, decide(probabilities[where], setting[:-1], setting[-1])].tolist()
+
+    def fit(where: Any, setting: Any = present) -> Any:
+        """Coordinate ascent, which takes only the steps that are clearly better."""
+        for turn, n in enumerate([*range(len(options))] * 2):
+            if turn == len(options) and setting is present:
+                break  # a second round would find nothing either
+            tries = np.tile(setting, (len(_ODDS), 1))
+            tries[:, n] = present[n] * _ODDS if n < len(part.labels) else _ODDS / (1 + _ODDS)
+            scores = [statistic.scale.sign * statistic.estimate(scored(t, where)) for t in tries]
+            # The middle of a broad rise holds on new rows, where a narrow peak is chance.
+            smooth = np.convolve(np.pad(scores, 2, "edge"), [1, 2, 3, 2, 1], "valid")
+            best = tries[np.lexsort((abs(np.log(_ODDS)), -smooth))[0]]
+            if statistic.lead(scored(setting, where), scored(best, where)) > _CLEAR:
+                setting = best
+        return setting
+
+    units = {unit: n for n, unit in enumerate(dict.fromkeys(row.unit for row in rows))}
+    folds, before, after = np.array([units[row.unit] % _FOLDS for row in rows]), [], []
+    for fold in set(folds):
+        before += scored(present, folds == fold)
+        after += scored(fit(folds != fold), folds == fold)
+    kept = statistic.lead(before, after) > _CLEAR
+    search.notes.append(
+        f"In cross-validation, fitting {part.output} took {statistic.estimate(before):.3f} to "
+        f"{statistic.estimate(after):.3f}, which is {'a' if kept else 'no'} clear gain."
+    )
+    return fit(folds >= 0).tolist() if kept else []
