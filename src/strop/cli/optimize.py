@@ -24,6 +24,7 @@ OPTIMIZERS = {
     "mipro": "MIPROv2",
     "copro": "COPRO",
     "simba": "SIMBA",
+    "reanchor": "ReAnchor",
     "better-together": "BetterTogether",
     "cheaper": "Cheaper",
 }
