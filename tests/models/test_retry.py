@@ -2,6 +2,7 @@
 
 import asyncio
 
+import canned
 import pytest
 import stand_in
 from aiohttp import web
@@ -104,3 +105,20 @@ def test_an_answer_of_no_tokens_is_not_taken_to_be_free():
         with pytest.raises(strop.ConfigError, match="does not report its usage"):
             run(server.llm(price=(1, 1)), budget=strop.Budget(max_cost=1))
         assert run(server.llm(price=(1, 1))).usage.cost is None
+
+
+@pytest.mark.parametrize(("code", "requests"), [("server_error", 3), ("bio_policy", 1)])
+@pytest.mark.parametrize("provider", ["openai", "compatible"])
+async def test_an_error_that_comes_with_usage_is_billed(provider, code, requests):
+    used = NO_ANSWER["usage"] | {"input_tokens": 10_000, "output_tokens": 10_000}
+    async with canned.serve({"error": {"code": code}, "usage": used}) as server:
+        llm = server.llm(provider, price=(1, 1))
+        result = await strop.aevaluate(PROGRAM, ROWS[:1], strop.detect_match(), llm=llm)
+    assert len(server.seen) == result.spent.calls == requests
+    assert result.spent.cost == pytest.approx(0.02 * requests)
+
+
+def test_deepseeks_cache_hits_have_the_cached_price():
+    used = {"usage": {"prompt_tokens": 10, "completion_tokens": 1, "prompt_cache_hit_tokens": 9}}
+    with stand_in.serve(lambda call: stand_in.completion(stand_in.echo(call)) | used) as server:
+        assert run(server.llm(price=(1e6, 0, 0)), ROWS[:1]).usage.cost == pytest.approx(1)

@@ -422,3 +422,14 @@ def test_the_discount_is_not_credited_to_the_program(server):
     for other, cost in ((usual, 2 * CALL), (evaluate(server.llm()), CALL)):
         sides = strop.compare(batched, other).sides
         assert [side.per_answer()["cost"] for side in sides] == pytest.approx([cost, cost])
+
+
+def test_a_failed_response_in_a_batch_is_billed(server):
+    def fail(request, handle):
+        if request.path.endswith("/content") and len(server.batches) == 1:
+            for name, data in server.files.items():
+                server.files[name] = data.replace(b'"completed"', b'"failed"')
+        return handle()
+
+    server.intercept = fail
+    assert evaluate(server.llm(), 1).usage.cost == pytest.approx(2 * CALL)

@@ -39,6 +39,7 @@ class _TokenCounts(msgspec.Struct, gc=False):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     total_tokens: int | None = None
+    prompt_cache_hit_tokens: int | None = None  # DeepSeek's name
     prompt_tokens_details: _TokenDetails | None = None
     completion_tokens_details: _TokenDetails | None = None
     cost: Any = None
@@ -114,17 +115,17 @@ class ChatCompletions(Wire):
         return reply
 
     def _reply(self, completion: _Completion, body: bytes) -> Reply:
+        usage = self._usage(completion.usage)
         if completion.error:
-            raise ReportedError(completion.error)
+            raise ReportedError(completion.error, usage)
         if completion.object == "error":  # as vLLM and SGLang word one
             raise ReportedError(from_json(body))
-        usage = self._usage(completion.usage)
         if not completion.choices:
             raise no_answer("its choices are empty", usage)
         choice = completion.choices[0]
         reason, said = choice.finish_reason, choice.message
         if choice.error or reason == "error":
-            raise ReportedError(choice.error or "generation failed part of the way through")
+            raise ReportedError(choice.error or "generation failed part of the way through", usage)
         message = _message(said or {})
         if choice.logprobs:
             message = replace(message, logprobs=read_tokens(choice.logprobs.get("content")))
@@ -146,7 +147,7 @@ class ChatCompletions(Wire):
     def _usage(self, used: _TokenCounts | None) -> Usage:
         if used is None:
             return Usage(1)
-        read = used.prompt_tokens_details or _NO_DETAILS
+        read = used.prompt_tokens_details or _TokenDetails(used.prompt_cache_hit_tokens)
         reasoning = (used.completion_tokens_details or _NO_DETAILS).reasoning_tokens
         given, written = used.prompt_tokens, used.completion_tokens
         total = used.total_tokens or 0
@@ -173,7 +174,7 @@ class ChatCompletions(Wire):
             usage, model = chunk.get("usage") or usage, chunk.get("model") or model
             choice = (chunk.get("choices") or [{}])[0]
             if error := chunk.get("error") or choice.get("error"):
-                raise ReportedError(error)
+                return {"error": error, "usage": usage}
             reason = choice.get("finish_reason") or reason
             tokens += (choice.get("logprobs") or {}).get("content") or ()
             delta = choice.get("delta") or {}

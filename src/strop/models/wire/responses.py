@@ -66,8 +66,9 @@ class Responses(Wire):
     def reply(self, body: bytes) -> Reply:
         response = from_json(body)
         status, output = response.get("status"), response.get("output") or []
+        usage = _usage(response.get("usage") or {})
         if response.get("error") or status == "failed":
-            raise ReportedError(response.get("error") or "the response failed")
+            raise ReportedError(response.get("error") or "the response failed", usage)
         spoken = [item for item in output if item["type"] == "message"]
         answers = [item for item in spoken if item.get("phase") != "commentary"]
         parts = [part for item in answers for part in item["content"]]
@@ -81,7 +82,6 @@ class Responses(Wire):
         tokens = read_tokens(token for part in parts for token in part.get("logprobs") or ())
         raw = output if calls else None
         message = Message("assistant", text, tool_calls=calls, raw=raw, logprobs=tokens)
-        usage = _usage(response.get("usage") or {})
 
         reason = (response.get("incomplete_details") or {}).get("reason")
         if refusal or reason == "content_filter":
