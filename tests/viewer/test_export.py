@@ -71,6 +71,13 @@ def test_the_command_writes_each_form_and_prints_its_path(tmp_path):
     assert (tmp_path / "a.html").read_text("utf-8").startswith("<!doctype html>")
 
 
+def test_the_command_names_the_files_that_it_could_not_read(command, logs):
+    run(["x"])
+    (logs / "broken.jsonl").write_text("{")
+    code, _, said = command("export", logs, "--html", "a.html")
+    assert not code and "Left out broken.jsonl" in said
+
+
 @pytest.mark.parametrize(
     ("arguments", "problem"),
     [

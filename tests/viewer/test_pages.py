@@ -130,6 +130,7 @@ def test_the_list_shows_each_run_as_it_is(page, visit, folder):
     cut = lines(page, "Runs").filter(has_text="cut")
     expect(cut).to_contain_text("partial · 25%")
     expect(cut).to_contain_text("unknown")
+    expect(page.locator(".problems")).to_be_in_viewport()
     expect(page.locator(".problems")).to_contain_text("broken.jsonl does not begin like")
 
     expect(page.locator(".plot .point")).to_have_count(2)

@@ -94,8 +94,8 @@ def test_logs_outside_the_folder_are_not_served(viewer, logs, tmp_path):
     (logs / "folder").symlink_to(outside.parent)
     assert set(summaries(viewer)) == {inside.name, "in.jsonl"}
     for name in ("out.jsonl", f"folder/{outside.name}", f"../elsewhere/{outside.name}", outside):
-        for kind in ("run", "samples"):
-            assert "There is no" in get(viewer, kind, name, 0)["problem"]
+        for address in (("run", name, 0), ("samples", name, 0, 1)):
+            assert "There is no" in get(viewer, *address)["problem"]
     assert request(viewer, f"{urlsplit(viewer.url).path}{inside.name}")[0] == 404
 
 
@@ -182,7 +182,7 @@ def test_a_resumed_run_has_the_totals_that_read_log_gives(viewer):
     assert (before["summary"]["n_run_errors"], after["summary"]["n_run_errors"]) == (1, 0)
     for name in ("mean_score", "ci", "finished", "usage", "spent", "status"):
         assert after["summary"][name] == expected[name]
-    assert after["confusion"]["counts"] == [[4, 0, 0], [2, 0, 0]]
+    assert after["confusion"][0]["counts"] == [[4, 0, 0], [2, 0, 0]]
 
 
 def test_a_log_that_is_overwritten_is_read_afresh(viewer, logs, tmp_path):

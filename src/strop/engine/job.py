@@ -99,7 +99,10 @@ async def perform(
     try:
         marks = {}
         for name, metric in metrics.items():
+            first = len(recorder.events)
             mark = await _mark(metric, prediction, row, sample, recorder, timeout)
+            for event in recorder.events[first:]:
+                event.note(metric=name)
             marks[name] = labelled(mark, metric, job, row, prediction)
         sample.marks = marks
     finally:

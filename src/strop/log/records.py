@@ -28,6 +28,13 @@ class MetricInfo(msgspec.Struct, frozen=True):
     formula: Formula | None = None
     """Its statistic, if that is not the mean."""
 
+    @property
+    def is_graded(self) -> bool:
+        """A score of 1 is not "correct" where lower is better, or on a scale such as 1 to 5."""
+        scale = self.identity.get("scale")
+        points = [x for x in scale if isinstance(x, int | float)] if isinstance(scale, list) else []
+        return self.higher_is_better and all(0 <= x <= 1 for x in points)
+
 
 class ModelInfo(msgspec.Struct, frozen=True):
     name: str
@@ -132,10 +139,10 @@ class Mark(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
         return Mark(value, self.feedback, None, self.judging, value is not None)
 
     def grade(self, metric: MetricInfo) -> Grade | None:
-        """Where lower is better a score of 1 is not "correct", so only a failure has a grade."""
+        """Where a metric's scores are not grades, only a failure has one."""
         if self.value is None:
             return "I" if self.applicable else None
-        return grade_of(self.value) if metric.higher_is_better else None
+        return grade_of(self.value) if metric.is_graded else None
 
 
 class Sample(msgspec.Struct, omit_defaults=True, tag="sample"):

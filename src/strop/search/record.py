@@ -1,11 +1,15 @@
 """The record of a search: one JSON file in the log folder, rewritten as the search goes."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 
+from strop.log.reader import try_lock
+from strop.log.writer import open_to_append
 from strop.programs.saving import State
 from strop.runtime.encoding import salvage, to_json
 from strop.runtime.secrets import redact_keys
@@ -152,3 +156,26 @@ def write_search(path: Path, record: SearchRecord) -> None:
 def read_search(path: str | os.PathLike[str]) -> SearchRecord:
     """The record that a `compile` wrote, or is writing."""
     return FORMAT.read(path, SearchRecord)
+
+
+@contextmanager
+def running(path: Path) -> Iterator[None]:
+    """Hold a lock, which a killed process loses. It is beside the record, as that gets replaced."""
+    try:
+        with open_to_append(_lock_of(path)):
+            yield
+    finally:
+        _lock_of(path).unlink(missing_ok=True)
+
+
+def is_running(path: Path) -> bool:
+    """Whether the search that writes this record is still alive."""
+    try:
+        with _lock_of(path).open("rb") as file:
+            return not try_lock(file, exclusive=False)
+    except FileNotFoundError:
+        return False
+
+
+def _lock_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.lock")

@@ -1,24 +1,26 @@
 """All that the pages ask for. The server sends these documents, and an export holds them."""
 
+import glob
 import os
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
+from strop.calibration.calibrate import Calibration
 from strop.calibration.labels import LabelFile
-from strop.comparison.compare import compare
 from strop.display.text import inert
-from strop.evaluation.rows import shown
 from strop.runtime.encoding import to_json
 from strop.runtime.errors import StorageError, StropError
-from strop.search.record import SUFFIX, SearchRecord, read_search
+from strop.search.record import SUFFIX, SearchRecord, is_running, read_search
 from strop.viewer import details, labelling, searches, table
+from strop.viewer.comparisons import comparison
 from strop.viewer.folder import newest_first
 from strop.viewer.follower import Follower
 
 _INDEX_SECONDS = 0.15  # seconds of reading after which the list of runs answers with what it has
-_MOST_CHANGED_ROWS = 1_000
 
 
 class Documents:
@@ -54,10 +56,12 @@ class Documents:
                 return self._index()
             case ["run", name, offset] if offset.isdecimal():
                 return self._run(name, int(offset))
-            case ["samples", name, number] if number.isdecimal():
-                return details.group(self._caught_up(name).log, int(number))
-            case ["compare", a, b, metric]:
-                return self._comparison(a, b, metric)
+            case ["samples", name, first, size] if first.isdecimal() and size.isdecimal():
+                return details.group(self._caught_up(name).log, int(first), int(size))
+            case ["compare", a, b]:
+                return comparison(self._caught_up(a).evaluation(), self._caught_up(b).evaluation())
+            case ["calibration", name, metric]:
+                return self._calibration(self._labels(name, metric))
             case ["label", name, metric, place] if place.isdecimal() or not place:
                 return labelling.to_label(self._labels(name, metric), int(place) if place else None)
             case ["search", name]:
@@ -88,35 +92,30 @@ class Documents:
             follower.advance()
         while not follower.caught_up and time.monotonic() < deadline:
             follower.advance()
-        return {"file": name, **table.heading(follower.log.start), "summary": follower.summary()}
+        return {"file": name, **table.heading(follower.log), "summary": follower.summary()}
 
     def _run(self, name: str, offset: int) -> dict[str, Any]:
         """A piece of a run's rows. The last piece also has the totals."""
         follower = self._follower(name)
-        piece, following, more = follower.since(offset)
+        path, (piece, following, more) = follower.path, follower.since(offset)
         return {
             "file": name,
-            **table.heading(follower.log.start),
+            **table.heading(follower.log),
             "edition": follower.edition,
             "columns": table.columns(follower.log.start, piece),
-            "group": details.GROUP,
+            "group": details.group_size(follower.log),
             "next": following,
             "more": more,
             "setup": None if offset else table.setup(follower.log),
             "summary": None if more else follower.summary(),
-            "confusion": None if more else follower.confusion(),
+            "confusion": None if more else list(follower.confusion()),
+            "has_labels": any(path.parent.glob(f"{glob.escape(path.stem)}.*.labels.csv")),
         }
 
-    def _comparison(self, a: str, b: str, metric: str) -> dict[str, Any]:
-        runs = {side: self._caught_up(name).evaluation() for side, name in (("a", a), ("b", b))}
-        data = compare(runs["a"], runs["b"], metric=metric or None).to_dict(_MOST_CHANGED_ROWS)
-        for side, run in runs.items():
-            del data[side]["log_path"]
-            data[side] |= {"run": table.heading(run.log.start)}
-        for row in (*data["fixed"], *data["broken"]):
-            for part in ("id", "id_b", "inputs", "target", "output_a", "output_b"):
-                row[part] = shown(row[part])
-        return data
+    def _calibration(self, labels: LabelFile) -> dict[str, Any]:
+        if not labels.source.exists():
+            raise StorageError(f"No answer has a label for {labels.metric.name} yet.")
+        return vars(Calibration(labels, None).report())
 
     def _labels(self, name: str, metric: str) -> LabelFile:
         follower = self._caught_up(name)
@@ -138,10 +137,14 @@ class Documents:
         return self._followers[name]
 
     def _search(self, name: str) -> SearchRecord:
-        status = self._path(name).stat()
-        version = status.st_ino, status.st_mtime_ns, status.st_size
+        # Asked first, or a search that ended just after the reading would look killed.
+        is_live, status = is_running(self._path(name)), self._path(name).stat()
+        version = status.st_ino, status.st_mtime_ns, status.st_size, is_live
         if name not in self._searches or self._searches[name][0] != version:
-            self._searches[name] = version, read_search(self._path(name))
+            record = read_search(self._path(name))
+            if record.status == "running" and not is_live:
+                record = replace(record, status="interrupted", stopped="its process ended")
+            self._searches[name] = version, record
         return self._searches[name][1]
 
     def _path(self, name: str) -> Path:

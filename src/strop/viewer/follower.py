@@ -2,9 +2,10 @@
 
 import contextlib
 import itertools
+import math
 import os
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,17 +17,19 @@ from strop.log.records import Sample
 from strop.log.totals import Totals
 from strop.runtime.encoding import digest
 from strop.runtime.errors import DataError, StropError
+from strop.runtime.usage import SOLVER, Spend
+from strop.viewer.figures import estimate_text, money, score_text, spend_data
 
 PIECE = 5_000
 """How many samples are read at once, which keeps every request short."""
 
 
 class Piece(NamedTuple):
-    """Some samples, with the cell of the confusion matrix that each is in if there is one."""
+    """Some samples, and for each confusion matrix, the cell that each is in."""
 
     positions: list[int]
     samples: list[Sample]
-    cells: list[tuple[str, str]]
+    cells: dict[str, list[tuple[str, str]]]
 
 
 class Follower:
@@ -100,21 +103,19 @@ class Follower:
                 self._summary = state, self._summarize()
         return self._summary[1] if self._summary else None
 
-    def confusion(self) -> dict[str, Any] | None:
-        if not self._labelling:
-            return None
-        try:
-            matrix = self._labelling.matrix(self._cells)
-        except DataError:
-            return None
-        return {  # as lists, because JavaScript reorders keys that look like numbers
-            "output": matrix.output,
-            "labels": list(matrix.counts),
-            "failed": FAILED,
-            "counts": [list(row.values()) for row in matrix.counts.values()],
-            "precision": list(matrix.precision.values()),
-            "recall": list(matrix.recall.values()),
-        }
+    def confusion(self) -> Iterator[dict[str, Any]]:
+        """The matrix of each closed-choice output whose labels the data has."""
+        for labelling in self._labellings:
+            with contextlib.suppress(DataError):
+                matrix = labelling.matrix(self._cells[labelling.output])
+                yield {  # as lists, because JavaScript reorders keys that look like numbers
+                    "output": matrix.output,
+                    "labels": list(matrix.counts),
+                    "failed": FAILED,
+                    "counts": [list(row.values()) for row in matrix.counts.values()],
+                    "precision": list(matrix.precision.values()),
+                    "recall": list(matrix.recall.values()),
+                }
 
     def _opening(self) -> tuple[int, bytes]:
         with self.log.open() as file:
@@ -125,27 +126,37 @@ class Follower:
         data = evaluation.to_dict()
         # Pages are shared, and the user's folders are not part of them.
         del data["log_path"], data["data"]
+        for metric, score in data["scores"].items():
+            run = evaluation[metric]
+            worst = run.statistic.scale.worst
+            score |= estimate_text(run.mean_score, run.ci)
+            score["worst"] = None if math.isnan(worst) else score_text(worst)
+        spend, answered = evaluation.totals.spend, evaluation.totals.answered
         return data | {
-            **{role: spend.used.to_dict() for role, spend in evaluation.totals.spend.items()},
-            "answered": evaluation.totals.answered,
+            "usage": spend_data(sum(spend.values(), Spend())),
+            "roles": {role: spend_data(each) for role, each in spend.items()},
+            "per_thousand": money(spend[SOLVER].used.cost, 1000 / max(1, answered)),
+            "answered": answered,
             "damaged": self.log.damaged,
         }
 
     def _begin_count(self) -> None:
         self._counted_for = self.log.start
         self._totals = Totals.empty(self.log.start)
-        self._cells: Counter[tuple[str, str]] = Counter()
-        self._labelling: Labelling | None = None
-        with contextlib.suppress(StropError):  # most runs have no closed-choice output
-            self._labelling = Labelling.of(Evaluation(self.log))
+        self._cells: dict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
+        self._labellings: list[Labelling] = []
+        for output in self.log.start.outputs:
+            with contextlib.suppress(StropError):  # most outputs are not a closed choice
+                self._labellings.append(Labelling.of(Evaluation(self.log), output))
 
     def _take(self, source: Iterator[tuple[int, Sample]]) -> Piece:
         found = list(itertools.islice(source, PIECE))
         samples = [sample for _, sample in found]
-        cells = list(map(self._labelling.cell, samples)) if self._labelling else []
+        cells = {each.output: list(map(each.cell, samples)) for each in self._labellings}
         return Piece([position for position, _ in found], samples, cells)
 
     def _count(self, piece: Piece) -> None:
         for position, sample in zip(piece.positions, piece.samples, strict=True):
             self._totals.add(position, sample)
-        self._cells.update(piece.cells)
+        for output, cells in piece.cells.items():
+            self._cells[output].update(cells)

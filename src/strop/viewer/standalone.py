@@ -5,7 +5,9 @@ import gzip
 import html
 import itertools
 import os
+import sys
 from collections.abc import Iterable, Iterator
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +16,12 @@ from strop.runtime.encoding import to_json
 from strop.runtime.errors import StorageError
 from strop.runtime.system.files import FileKind, write_whole
 from strop.search.record import SUFFIX
-from strop.viewer.details import GROUP
 from strop.viewer.documents import Documents
 from strop.viewer.folder import files_of
 from strop.viewer.page import page
 
 _ALL_PAIRS_UP_TO = 8
+_MOST_PAIRS, _MOST_PAIRED_ROWS = 200, 200_000
 _PAGE = FileKind("a page that strop exported", rb'"no-referrer">\s*<title>strop</title>')
 
 
@@ -38,21 +40,30 @@ def export_html(sources: Iterable[str | os.PathLike[str]], path: str | os.PathLi
 def _everything(documents: Documents) -> Iterator[tuple[list[str], bytes]]:
     """Each document that the pages can ask for, with its address."""
     index = documents.read(["index"])
+    for unread in index["problems"]:
+        print(f"Left out {unread['file']}: {unread['problem']}", file=sys.stderr)
     for run in index["runs"]:
         offset, more = 0, True
-        groups: set[int] = set()
+        positions: set[int] = set()
         while more:
             address = ["run", run["file"], str(offset)]
             piece = documents.read(address)
             yield address, to_json(piece)
             offset, more, run["summary"] = piece["next"], piece["more"], piece["summary"]
-            groups.update(position // GROUP for position in piece["columns"]["position"])
-        for number in sorted(groups):
-            address = ["samples", run["file"], str(number)]
+            positions.update(piece["columns"]["position"])
+        size, labelled = piece["group"], run["metrics"] if piece["has_labels"] else []
+        for address in (
+            *(["samples", run["file"], str(at), str(size)] for at in _firsts(positions, size)),
+            *(["calibration", run["file"], metric] for metric in labelled),
+        ):
             yield address, documents.get(address)
     for address in (*_searches(index["searches"]), *_comparisons(index["runs"])):
         yield address, documents.get(address)
     yield ["index"], to_json(index)
+
+
+def _firsts(positions: set[int], size: int) -> list[int]:
+    return sorted({position - position % size for position in positions})
 
 
 def _searches(searches: list[dict[str, Any]]) -> Iterator[list[str]]:
@@ -62,16 +73,20 @@ def _searches(searches: list[dict[str, Any]]) -> Iterator[list[str]]:
 
 
 def _comparisons(runs: list[dict[str, Any]]) -> Iterator[list[str]]:
-    """Every pair of a few runs. Of many, each with the one before it on the same data."""
-    pairs: Iterable[tuple[dict[str, Any], ...]] = itertools.combinations(runs, 2)
-    if len(runs) > _ALL_PAIRS_UP_TO:
-        ordered = sorted(runs, key=lambda run: (run["data_fingerprint"], run["created"]))
-        pairs = itertools.pairwise(ordered)
-    for a, b in pairs:
-        shared = [metric for metric in a["metrics"] if metric in b["metrics"]]
-        for metric in ["", *shared] if len(shared) > 1 else [""]:
-            yield ["compare", a["file"], b["file"], metric]
-            yield ["compare", b["file"], a["file"], metric]
+    """Every pair of a few runs. Of many, neighbours on the same data, and others while they fit."""
+    ordered = sorted(runs, key=_by_data_then_time)
+    pairs = rows = 0
+    for gap in range(1, len(runs)):
+        for a, b in zip(ordered, ordered[gap:], strict=False):
+            fits = pairs < _MOST_PAIRS and rows < _MOST_PAIRED_ROWS
+            if fits or gap == 1 or len(runs) <= _ALL_PAIRS_UP_TO:
+                pairs, rows = pairs + 1, rows + a["rows"] * a["epochs"]
+                yield ["compare", a["file"], b["file"]]
+                yield ["compare", b["file"], a["file"]]
+
+
+def _by_data_then_time(run: dict[str, Any]) -> tuple[str, float]:
+    return run["data_fingerprint"], -datetime.fromisoformat(run["created"]).timestamp()
 
 
 def _embed(address: list[str], document: bytes) -> str:

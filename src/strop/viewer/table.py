@@ -3,26 +3,32 @@
 Values go as text, since JavaScript would round long integers and reorder keys.
 """
 
+import re
 from collections.abc import Iterable
 from pathlib import PurePath
 from typing import Any
 
+from strop.display.text import inert
 from strop.evaluation.scored import ScoredLog
 from strop.log.reader import Log
-from strop.log.records import Mark, MetricInfo, Start
-from strop.runtime.encoding import to_text
+from strop.log.records import MetricInfo, Start
+from strop.runtime.encoding import digest, to_text
+from strop.scoring.judges.case import with_transcripts
 from strop.signatures.field import answer_names
+from strop.viewer.figures import score_text
 from strop.viewer.follower import Piece
 
 _COLUMN_BUDGET = 50_000_000  # characters of one column that a page holds, and searches
 _SHORTEST_CUT = 200
 
 
-def heading(start: Start) -> dict[str, Any]:
-    """What the first line of a log tells."""
+def heading(log: Log) -> dict[str, Any]:
+    """What the first line of a log tells, and a `tag` to tell it from others of its name."""
+    start, stem = log.start, log.path.stem if log.path else ""
     file = PurePath(start.data.name)
     return {
         "name": start.name,
+        "tag": inert(re.sub(r".*_(?=[0-9a-f]{6}$)", "#", stem)),
         "created": start.created,
         "model": start.model,
         "data": file.name if file.suffix else None,  # data from memory has no name of its own
@@ -30,6 +36,7 @@ def heading(start: Start) -> dict[str, Any]:
         "rows": start.data.rows,
         "epochs": start.epochs,
         "metrics": [metric.name for metric in start.metrics],
+        "scorer": digest(start.metrics[:1])[:8],
     }
 
 
@@ -55,7 +62,7 @@ def columns(start: Start, piece: Piece) -> dict[str, Any]:
 
     def texts(values: Iterable[Any]) -> list[str]:
         nonlocal was_cut
-        whole = [x if type(x) is str else "" if x is None else to_text(x) for x in values]
+        whole = [x if type(x) is str else "" if x is None else _text(x) for x in values]
         if sum(map(len, whole)) <= width * len(whole):
             return whole
         was_cut = True
@@ -65,7 +72,8 @@ def columns(start: Start, piece: Piece) -> dict[str, Any]:
         marks = [sample.marks.get(metric.name) for sample in samples]
         return {
             "score": [mark and mark.value for mark in marks],
-            "grade": [grade(mark, metric) for mark in marks],
+            "text": [mark and score_text(mark.value) for mark in marks],
+            "grade": [mark and (mark.grade(metric) if mark.applicable else "N") for mark in marks],
             "explanation": texts([mark and mark.feedback for mark in marks]),
         }
 
@@ -82,10 +90,10 @@ def columns(start: Start, piece: Piece) -> dict[str, Any]:
         "error": texts([failure and failure.message for failure in failures]),
         "tokens": [sample.usage.total_tokens for sample in samples],
         "latency": [sample.latency_ms for sample in samples],
-        "cell": piece.cells,
+        "cells": piece.cells,
         "cut_at": width if was_cut else None,
     }
 
 
-def grade(mark: Mark | None, metric: MetricInfo) -> str | None:
-    return mark.grade(metric) if mark else None
+def _text(value: Any) -> str:
+    return to_text(with_transcripts({"": value})[""] if type(value) is list else value)

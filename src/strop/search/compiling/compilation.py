@@ -24,7 +24,7 @@ from strop.search.compiling.preflight import check_prompts_are_sent
 from strop.search.compiling.recording import RecordKeeper
 from strop.search.margin import saving_of
 from strop.search.optimizer import Optimizer, run_optimizer
-from strop.search.record import SUFFIX, SearchStatus, write_search
+from strop.search.record import SUFFIX, SearchStatus, running, write_search
 from strop.search.result import OptimizationResult
 from strop.search.search import Search
 from strop.search.spending.budget import BudgetTracker
@@ -70,8 +70,10 @@ class Compilation:
         progress = self.options.get("progress") if spends else False
         for note in self.splits.notes:
             warnings.warn(note, stacklevel=2)
+        held = contextlib.ExitStack()
         if self.options["log"]:
             keeper.path = new_path(log_dir(self.options.get("dir")), keeper.name, SUFFIX)
+            held.enter_context(running(keeper.path))
             write_search(keeper.path, keeper.record())
         if progress is not False:
             print(inert(keeper.plan), file=sys.stderr)
@@ -91,7 +93,8 @@ class Compilation:
             keeper.status, self.search.stopped = "failed", Failure.of(error).message
             raise
         finally:
-            keeper.write(record := keeper.record())
+            with held:
+                keeper.write(record := keeper.record())
         if self.runner.undeclared:
             warnings.warn(keeper.undeclared_note, stacklevel=2)
         programs = [trial.program for trial in self.search.trials]

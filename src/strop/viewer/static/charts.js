@@ -1,9 +1,9 @@
 // A scatter plot with intervals, and a histogram.
 
 import { fill, h, svg } from "./dom.js";
-import { UNKNOWN, brief, plural } from "./format.js";
+import { UNKNOWN, plural, tick } from "./format.js";
 
-const MARGIN = { top: 14, right: 24, bottom: 42, left: 44 };
+const MARGIN = { top: 14, right: 24, bottom: 42, left: 60 };
 const MOST_BINS = 32;
 const BAR_HEIGHT = 52;
 
@@ -23,9 +23,9 @@ function axis(values, from, to, most) {
 
 /**
  * A point is `{ x, y, ci?, label?, title, href, kind? }`, and `line` is a list of `[x, y]`.
- * It is drawn at its true size, so that text stays legible at any width.
+ * It is drawn at its true size, so that text stays legible at any width. Up is always better.
  */
-export function scatter({ points, line = [], xLabel, writeX, height = 250 }) {
+export function scatter({ points, line = [], xLabel, writeX, higherIsBetter, height = 250 }) {
   const frame = h(".plot", { style: { height: `${height}px` } });
   const draw = (width) => {
     const [right, bottom] = [width - MARGIN.right, height - MARGIN.bottom];
@@ -35,10 +35,10 @@ export function scatter({ points, line = [], xLabel, writeX, height = 250 }) {
       right,
       Math.max(2, width / 130),
     );
+    const scores = points.flatMap((point) => [point.y, ...(point.ci ?? [])]);
     const y = axis(
-      points.flatMap((point) => [point.y, ...(point.ci ?? [])]),
-      bottom,
-      MARGIN.top,
+      new Set(scores).size > 1 ? scores : [0, ...scores],
+      ...(higherIsBetter ? [bottom, MARGIN.top] : [MARGIN.top, bottom]),
       5,
     );
     const place = labelPlacer(
@@ -48,11 +48,13 @@ export function scatter({ points, line = [], xLabel, writeX, height = 250 }) {
     return svg(
       "svg",
       { width, height, role: "group", "aria-label": `Score against ${xLabel}` },
-      y.ticks.map((tick) => [
-        svg("line.grid", { x1: MARGIN.left, x2: right, y1: y.at(tick), y2: y.at(tick) }),
-        svg("text.tick.end", { x: MARGIN.left - 10, y: y.at(tick) + 4 }, brief(tick)),
+      y.ticks.map((value) => [
+        svg("line.grid", { x1: MARGIN.left, x2: right, y1: y.at(value), y2: y.at(value) }),
+        svg("text.tick.end", { x: MARGIN.left - 10, y: y.at(value) + 4 }, tick(value)),
       ]),
-      x.ticks.map((tick) => svg("text.tick", { x: x.at(tick), y: bottom + 18 }, writeX(tick))),
+      x.ticks.map((value) => svg("text.tick", { x: x.at(value), y: bottom + 18 }, writeX(value))),
+      !higherIsBetter &&
+        svg("text.tick.start", { x: MARGIN.left, y: height - 4 }, "↑ lower is better"),
       svg("text.tick", { x: (MARGIN.left + right) / 2, y: height - 4 }, xLabel),
       svg("polyline.trend", { points: line.map(([a, b]) => `${x.at(a)},${y.at(b)}`).join(" ") }),
       points.map(({ ci, label, title, href, kind, ...point }) => {

@@ -1,28 +1,16 @@
 // Two runs side by side: the verdict, what it cost, what changed, and the rows that flipped.
 
-import { addressOf, currentAddress, go } from "./address.js";
+import { addressOf, changed, currentAddress, go } from "./address.js";
 import { changeList } from "./diff.js";
 import { h, refill } from "./dom.js";
-import {
-  UNKNOWN,
-  count,
-  dollars,
-  duration,
-  moment,
-  plural,
-  range,
-  score,
-  sentence,
-  signed,
-} from "./format.js";
-import { PACE, keepLooking, load } from "./source.js";
+import { UNKNOWN, count, directed, duration, moment, plural, sentence } from "./format.js";
+import { PACE, Unreachable, keepLooking, load } from "./source.js";
 import { dataTable, itemsOn, pageOf, pager } from "./table.js";
 import {
   byline,
   card,
   emptyState,
   iconButton,
-  menu,
   notice,
   segments,
   statusTag,
@@ -32,39 +20,41 @@ import {
 
 export function comparePage({ signal, name }, a, b) {
   const node = h(".page.stack", h("p.pending", "Pairing the rows…"));
-  let [result, metric] = [null, null];
+  let [found, version] = [null, null];
   name("Comparison");
 
-  async function draw(isStale = false) {
-    const wanted = currentAddress().params.metric ?? "";
-    if (isStale || metric !== wanted) {
-      metric = wanted;
-      const answer = await load("compare", a, b, wanted);
-      if (metric === wanted) result = answer;
-    }
+  function draw() {
     const { params } = currentAddress();
-    if (result) refill(node, [result, params], () => comparison(result, { a, b }, params));
+    if (!found) return;
+    refill(node, [version, params], () =>
+      found instanceof Error
+        ? emptyState("These runs cannot be compared", h("p", { role: "alert" }, found.message))
+        : comparison(found, { a, b }, params),
+    );
   }
 
-  const isLive = () => [result?.a.status, result?.b.status].includes("running");
+  // Comparing is slow, so it is done again only when the list shows that a run has changed.
   const done = keepLooking(signal, async () => {
-    if (!result || isLive()) await draw(true);
+    const runs = (await load("index")).runs.filter(({ file }) => file === a || file === b);
+    const latest = JSON.stringify(runs);
+    if (latest !== version) {
+      found = await load("compare", a, b).catch((error) => error);
+      if (found instanceof Unreachable) throw found;
+      version = latest;
+    }
+    draw();
     return PACE.idle;
   });
   return { node, done, draw };
 }
 
-function comparison(result, files, params) {
-  const { a, b, changes, verdict } = result;
-  const shared = a.run.metrics.filter((metric) => b.run.metrics.includes(metric));
+function comparison({ runs, metrics }, files, params) {
+  const result = metrics.find(({ metric }) => metric === params.metric) ?? metrics[0];
+  const { changes } = result;
   const swap = () => go(addressOf(["compare", files.b, files.a], { metric: params.metric }));
-  const [old, now] = [a, b].map((side) => h("b", side.label));
-  const claim = {
-    inconclusive: ["No clear difference between ", old, " and ", now],
-    incomparable: [now, " and ", old, " are incomparable"],
-  }[verdict] ?? [now, ` is ${verdict} than `, old];
-  if (result.provisional) claim.push(" (provisional)");
-  const notes = [result.reason, ...result.notes.filter((note) => !result.reason?.includes(note))];
+  const reasons = [...new Set(metrics.map(({ reason }) => reason))];
+  const said = metrics[0].notes.filter((note) => !reasons.some((reason) => reason?.includes(note)));
+  const notes = [...reasons, ...said];
   const same = result.rows - result.n_fixed - result.n_broken;
   const moved = `${plural(result.n_fixed, "row")} fixed, ${count(result.n_broken)} broken, ${count(same)} unchanged`;
   return [
@@ -72,29 +62,27 @@ function comparison(result, files, params) {
       "header.title",
       h(
         "",
-        h("h1.claim", h("span", claim)),
+        h("h1", metrics[0].headline),
         byline(
-          result.metric + (result.higher_is_better ? "" : ", lower is better"),
+          directed(result.metric, result.higher_is_better),
           `${plural(result.rows, "row")} paired`,
         ),
       ),
-      h(
-        ".actions",
-        shared.length > 1 &&
-          menu(
-            "metric",
-            result.metric,
-            shared.map((metric) => [metric, metric]),
-          ),
-        iconButton("swap", "Swap the runs", swap),
-      ),
+      h(".actions", iconButton("swap", "Swap the runs", swap)),
     ),
     notes.some(Boolean) && notice("warn", notes.filter(Boolean).join("\n")),
     h(
       ".halves",
-      verdictCard("Difference", result, moved, result.advice),
-      sideBySide(result, files),
+      verdictCard(
+        metrics.length > 1 ? `Difference on ${result.metric}` : "Difference",
+        result,
+        moved,
+        result.advice,
+        result.could_stop && "the interval allows for stopping early",
+      ),
+      sideBySide(result, runs, files),
     ),
+    metrics.length > 1 && everyMetric(metrics, result),
     card(
       "What changed",
       null,
@@ -102,12 +90,44 @@ function comparison(result, files, params) {
         ? changeList(changes)
         : h("p.note.inset", "The programs, models and settings are the same."),
     ),
-    flippedRows(result, files, params),
+    flippedRows(result, runs, files, params),
   ];
 }
 
+const levelOf = (level = 0.95) => `${Number((100 * level).toPrecision(4))}%`;
+
+function everyMetric(metrics, current) {
+  const link = ({ metric, higher_is_better: higher }) =>
+    h(
+      "a.name",
+      {
+        href: changed({ metric, rows: null, page: null }),
+        "data-stop": "",
+        "data-key": `metric ${metric}`,
+      },
+      directed(metric, higher),
+    );
+  const columns = [
+    { title: "metric", kind: "lead", cell: link },
+    { title: current.a.label, kind: "number", cell: ({ a }) => a.text },
+    { title: current.b.label, kind: "number", cell: ({ b }) => b.text },
+    { title: "difference", kind: "number", cell: ({ text }) => h("b", text) },
+    {
+      title: `${levelOf(current.level)} interval`,
+      kind: "number soft",
+      cell: ({ range }) => range,
+    },
+    { title: "verdict", kind: "fit", cell: ({ verdict }) => tag(verdict, verdict) },
+  ];
+  return card(
+    "Every metric",
+    `corrected for ${count(metrics.length)} of them`,
+    dataTable("Metrics", columns, metrics, { isCurrent: (each) => each === current }),
+  );
+}
+
 /** A difference with its interval, drawn against zero. */
-export function verdictCard(title, { verdict, difference, ci }, ...remarks) {
+export function verdictCard(title, { verdict, difference, ci, text, range, level }, ...remarks) {
   const reach = 1.15 * Math.max(...ci.map(Math.abs), 1e-9);
   const at = (value) => `${50 + (50 * value) / reach}%`;
   const style = { "--low": at(ci[0]), "--mean": at(difference), "--high": at(ci[1]) };
@@ -117,41 +137,39 @@ export function verdictCard(title, { verdict, difference, ci }, ...remarks) {
     h(
       ".verdict",
       { class: verdict },
-      h(
-        "",
-        h("span.figure", signed(difference)),
-        h("span.soft", `95% interval ${range(ci, signed)}`),
-      ),
+      h("", h("span.figure", text), h("span.soft", `${levelOf(level)} interval ${range}`)),
       h(".against-zero", h("span.interval", { style }), h("span.zero", "0")),
       h("p.soft", remarks.filter(Boolean).map(sentence).join(" ")),
     ),
   );
 }
 
-function sideBySide({ a, b, difference }, files) {
+function sideBySide({ a, b, text }, runs, files) {
   const change = (old, now) => {
     if (!old || now == null) return UNKNOWN;
     return `${now >= old ? "+" : "−"}${count(Math.abs(100 * (now / old - 1)))}%`;
   };
   const amount = (title, key, write) => [
     title,
-    ...[a, b].map((side) => (side[key] == null ? h("span.faint", "unknown") : write(side[key]))),
+    ...[a, b].map((side) =>
+      side[key] == null ? h("span.faint", "unknown") : write(side[key], side),
+    ),
     change(a[key], b[key]),
   ];
   const lines = [
-    ["Score", h("b", score(a.mean_score)), h("b", score(b.mean_score)), signed(difference)],
+    ["Score", h("b", a.text), h("b", b.text), text],
     ["Errors", count(a.failures), count(b.failures), ""],
-    amount("Cost of 1,000 answers", "cost", (cost) => dollars(1000 * cost)),
+    amount("Cost of 1,000 answers", "cost", (_, side) => side.per_thousand),
     amount("Tokens an answer", "tokens", count),
     amount("Mean latency", "latency_ms", duration),
   ];
-  const head = (side, file) =>
+  const head = (side, run, file) =>
     h(
       "th",
       { scope: "col" },
       h("a.name", { href: addressOf(["run", file]) }, side.label),
       statusTag(side.status),
-      h(".faint", moment(side.run.created)),
+      h(".faint", moment(run.created)),
     );
   return h(
     "section.card.scroller",
@@ -160,8 +178,8 @@ function sideBySide({ a, b, difference }, files) {
       h(
         "tr",
         h("td"),
-        head(a, files.a),
-        head(b, files.b),
+        head(a, runs.a, files.a),
+        head(b, runs.b, files.b),
         h("th.faint", { scope: "col" }, "change"),
       ),
       lines.map(([title, old, now, moved]) =>
@@ -171,7 +189,7 @@ function sideBySide({ a, b, difference }, files) {
   );
 }
 
-function flippedRows(result, files, params) {
+function flippedRows(result, runs, files, params) {
   const kind = ["broken", "fixed"].includes(params.rows)
     ? params.rows
     : result.n_broken || !result.n_fixed
@@ -186,7 +204,7 @@ function flippedRows(result, files, params) {
       of: row[`epoch_${side}`],
       metric: result.metric,
     };
-    const error = row[`error_${side}`];
+    const [output, error] = [row[`output_${side}`], row[`error_${side}`]];
     return h(
       "a.answer",
       {
@@ -194,8 +212,8 @@ function flippedRows(result, files, params) {
         class: (side === "b") === (kind === "fixed") ? "won" : "lost",
         "data-stop": side === "b" && "",
       },
-      clamped(row[`output_${side}`] || error || "empty"),
-      h("span.tally", score(row[`score_${side}`])),
+      h("", (output || !error) && clamped(output || "empty"), error && h(".bad", clamped(error))),
+      h("span.tally", row[`score_${side}`]),
     );
   };
   const columns = [
@@ -209,7 +227,7 @@ function flippedRows(result, files, params) {
     rows.length < total
       ? `The ${count(rows.length)} greatest changes of ${count(total)}; strop.compare gives them all`
       : plural(total, "row"),
-    result.a.run.epochs * result.b.run.epochs > 1 &&
+    runs.a.epochs * runs.b.epochs > 1 &&
       ". Scores are means over epochs, and the outputs are those that differ most.",
   ];
   return card(

@@ -3,9 +3,11 @@
 import { changed } from "./address.js";
 import { h } from "./dom.js";
 import { brief, count, percent, plural } from "./format.js";
-import { card } from "./widgets.js";
+import { card, segments } from "./widgets.js";
 
-export function confusionCard({ output, labels, failed, counts, precision, recall }, params) {
+export function confusionCard(matrix, outputs, params) {
+  const { output, labels, failed, counts, precision, recall } = matrix;
+  const choices = outputs.map((name) => [name, name]);
   const answers = counts.some((row) => row.at(-1)) ? [...labels, failed] : labels;
   const most = Math.max(1, ...counts.map((row) => Math.max(...row)));
   const filter = (target, answer, title, text) => {
@@ -44,7 +46,12 @@ export function confusionCard({ output, labels, failed, counts, precision, recal
   const unit = isCrowded && " %";
   return card(
     "Confusion",
-    `${output}: targets down, answers across`,
+    outputs.length > 1
+      ? [
+          "targets down, answers across",
+          segments("output", output, choices, { target: null, answer: null, page: null }),
+        ]
+      : `${output}: targets down, answers across`,
     h(
       ".scroller.inset",
       h(

@@ -35,18 +35,55 @@ export const h = (selector, ...children) =>
 export const svg = (selector, ...children) =>
   build((tag) => document.createElementNS("http://www.w3.org/2000/svg", tag), selector, children);
 
-/** Replace an element's children. Focus moves to the new element that has the same `data-key`. */
+const SCROLLERS = ".scroller, .timeline, .lineage, .diff";
+
+/**
+ * Replace an element's children. Focus moves to the new element that has the same `data-key`, and
+ * what scrolls by itself stays where it was.
+ */
 export function fill(parent, ...children) {
   const key = parent.contains(document.activeElement) && document.activeElement.dataset.key;
+  const scrollers = () => [...parent.querySelectorAll(SCROLLERS)];
+  const before = scrollers().map((node) => [node.className, node.scrollLeft, node.scrollTop]);
   parent.replaceChildren(...nodesOf(children));
+  scrollers().forEach((node, n) => {
+    const [kind, left, top] = before[n] ?? [];
+    if (kind === node.className && (left || top)) node.scrollTo(left, top);
+  });
   if (key) byKey(parent, key)?.focus({ preventScroll: true });
   return parent;
 }
 
 export const byKey = (parent, key) => parent.querySelector(`[data-key="${CSS.escape(key)}"]`);
 
-/** A `fill` that does nothing while its inputs are the same or a menu in it is open. */
+/** Scroll a frame, and nothing around it, so that an element of it is in sight. */
+export function reveal(frame, selector) {
+  const [outer, inner] = [frame, frame?.querySelector(selector)].map((node) =>
+    node?.getBoundingClientRect(),
+  );
+  if (!inner) return;
+  const shift = (from, to) =>
+    inner[from] < outer[from] || inner[to] > outer[to]
+      ? (inner[from] + inner[to] - outer[from] - outer[to]) / 2
+      : 0;
+  frame.scrollBy(shift("left", "right"), shift("top", "bottom"));
+}
+
+// A click is lost if its element is replaced while the button is down, so that redrawing waits.
+const waiting = new Map();
+let pressed = null;
+addEventListener("pointerdown", ({ target, button }) => (pressed = button ? null : target));
+for (const type of ["pointerup", "pointercancel", "keyup", "blur"])
+  addEventListener(type, () => {
+    pressed = null;
+    setTimeout(() => [...waiting.values()].forEach((retry) => retry()));
+  });
+
+/** A `fill` that does nothing while its inputs are the same, or it is being clicked or chosen in. */
 export function refill(parent, inputs, draw) {
+  waiting.delete(parent);
+  if (parent.contains(pressed) && parent.drawnAt === location.hash)
+    return void waiting.set(parent, () => refill(parent, inputs, draw));
   if (
     CSS.supports("selector(:open)") &&
     parent.querySelector("select:open") &&

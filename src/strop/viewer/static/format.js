@@ -1,42 +1,30 @@
 // Numbers and times in words. Unknown is a dash, never 0.
+// Scores and money come from Python as text, so that their digits are the same everywhere.
 
 export const UNKNOWN = "–";
 
 const orUnknown = (write) => (value) => (value == null ? UNKNOWN : write(value));
 
-const fixed = (value, digits) =>
-  value.toLocaleString("en-US", { minimumFractionDigits: digits, maximumFractionDigits: digits });
-
 export const count = orUnknown((value) => Math.round(value).toLocaleString("en-US"));
 
 export const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
 
-export const score = orUnknown((value) =>
-  fixed(value, Math.abs(value) >= 100 ? 1 : 3).replace("-", "−"),
-);
-
-/** Three digits at most, as on an axis. */
+/** Three digits at most, as for tokens. */
 export const brief = orUnknown((value) =>
   value
     .toLocaleString("en-US", { notation: "compact", maximumSignificantDigits: 3 })
     .replace("-", "−"),
 );
 
-/** A difference, which never reads as 0 unless it is. */
-export const signed = orUnknown((value) => {
-  const tiny = Math.abs(value) > 1e-12 && Math.abs(value) < 0.001;
-  return (value >= 0 ? "+" : "") + (tiny ? brief(value) : score(value));
-});
+/** A round number on an axis. */
+export const tick = (value) => value.toLocaleString("en-US", { maximumSignificantDigits: 10 });
 
-export const range = ([low, high], write = score) => `${write(low)} to ${write(high)}`;
+export const dollarTick = (value) => `$${tick(value)}`;
+
+export const directed = (metric, higherIsBetter) =>
+  metric + (higherIsBetter ? "" : ", lower is better");
 
 export const percent = orUnknown((share) => `${Math.round(100 * share)}%`);
-
-export const dollars = orUnknown((amount) =>
-  amount >= 0.1 || amount === 0
-    ? `$${fixed(amount, 2)}`
-    : `$${amount.toLocaleString("en-US", { minimumSignificantDigits: 2, maximumSignificantDigits: 2 })}`,
-);
 
 export const duration = orUnknown((ms) => {
   if (ms < 1000) return `${ms < 10 ? Number(ms.toFixed(1)) : Math.round(ms)} ms`;

@@ -35,7 +35,7 @@ export const keyHelp = h(
 export function onKey(event) {
   if (event.ctrlKey || event.metaKey || (event.altKey && !event.getModifierState("AltGraph")))
     return;
-  if (keyHelp.open) return;
+  if (document.querySelector("dialog[open]")) return;
   if (event.target.matches("input[type=search], input[type=text], select")) {
     if (event.key === "Escape") event.target.blur();
     else if (event.key === "Enter" && event.target.type === "text") event.target.blur();

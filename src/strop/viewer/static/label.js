@@ -5,7 +5,7 @@ import { fill, h } from "./dom.js";
 import { count, plural } from "./format.js";
 import { Unreachable, load, sendLabel } from "./source.js";
 import { fieldList } from "./trace.js";
-import { byline, emptyState, iconButton, notice } from "./widgets.js";
+import { byline, emptyState, iconButton, notice, picture } from "./widgets.js";
 
 export function labelPage({ name }, file, metric) {
   const node = h(".page.stack.labelling", h("p.pending", "Drawing an answer…"));
@@ -84,7 +84,14 @@ function labelling(state, { file, metric, problem, choose }) {
           ),
           labelChoices(state, choose),
         ]
-      : emptyState("Every answer has a label", h("p", "Run strop calibrate on the log.")),
+      : emptyState(
+          "Every answer has a label",
+          h(
+            "a.button",
+            { href: addressOf(["run", file], { tab: "calibration", metric }) },
+            "See the calibration",
+          ),
+        ),
   ];
 }
 
@@ -92,9 +99,7 @@ function labelling(state, { file, metric, problem, choose }) {
 const unplacedImages = ({ given, files }) =>
   Object.entries(files)
     .filter(([digest, { image }]) => image && !given.some(([, text]) => text.includes(digest)))
-    .map(([, { media_type: type, image }]) =>
-      h("img.attached", { src: `data:${type};base64,${image}`, alt: "Attached image" }),
-    );
+    .map(([, file]) => picture(file));
 
 /** A choice is `[value, text, key]`. A judge with no fixed verdicts also takes any number. */
 function labelChoices({ scale, answer }, choose) {

@@ -5,6 +5,7 @@ import { comparePage } from "./compare.js";
 import { fill, h, refill } from "./dom.js";
 import { keyHelp, onKey } from "./keys.js";
 import { labelPage } from "./label.js";
+import { keepPlace, listAddress, returnToPlace, withStorage } from "./place.js";
 import { runPage } from "./run.js";
 import { runsPage } from "./runs.js";
 import { searchPage } from "./search.js";
@@ -29,9 +30,11 @@ function showAddress() {
   const { path } = currentAddress();
   const place = addressOf(path);
   if (place === showing?.place && !showing.leaving.signal.aborted) {
+    showing.address = location.hash;
     Promise.resolve(showing.page.draw()).catch(showing.fail);
     return;
   }
+  leave();
   showing?.leaving.abort();
   const leaving = new AbortController();
   const name = (title) => leaving.signal.aborted || showName(title, path.length > 0);
@@ -49,22 +52,27 @@ function showAddress() {
   if (makePage?.length !== Math.max(1, path.length))
     return showProblem("There is nothing at this address.");
   const page = makePage({ signal: leaving.signal, name }, ...path.slice(1));
-  showing = { place, page, leaving, fail };
+  showing = { place, address: location.hash, page, leaving, fail };
   page.done.catch(fail);
-  fill(stage, page.node);
-  scrollTo(0, 0);
+  stage.replaceChildren(page.node);
+  returnToPlace(place, page.node, leaving.signal);
 }
+
+const leave = () => showing && keepPlace(showing.place, showing.address);
 
 function showName(title, isInside) {
   document.title = title ? `${title} · strop` : "strop";
   refill(crumbs, [title, isInside], () => [
     h("a.brand", { href: "#/" }, icon("logo"), "strop"),
-    isInside && [h("a", { href: "#/", "data-press": "Escape" }, "Runs"), title && h("span", title)],
+    isInside && [
+      h("a", { href: listAddress(), "data-press": "Escape" }, "Runs"),
+      title && h("span", title),
+    ],
   ]);
 }
 
 function showProblem(message) {
-  const back = h("a.button", { href: "#/" }, "Back to the runs");
+  const back = h("a.button", { href: listAddress() }, "Back to the runs");
   fill(
     stage,
     h(".page", emptyState("This page cannot be shown", h("p", { role: "alert" }, message), back)),
@@ -77,20 +85,11 @@ function switchTheme() {
     ? dataset.theme === "dark"
     : matchMedia("(prefers-color-scheme: dark)").matches;
   dataset.theme = isDark ? "light" : "dark";
-  withStorage((storage) => storage.setItem("strop theme", dataset.theme));
-}
-
-/** A browser may deny storage to a file, and then the theme is simply not remembered. */
-function withStorage(use) {
-  try {
-    return use(localStorage);
-  } catch {
-    return null;
-  }
+  withStorage(() => localStorage.setItem("strop theme", dataset.theme));
 }
 
 document.documentElement.dataset.theme =
-  withStorage((storage) => storage.getItem("strop theme")) ?? "";
+  withStorage(() => localStorage.getItem("strop theme")) ?? "";
 document.body.append(
   h(
     "header.top",
@@ -106,5 +105,6 @@ document.body.append(
   keyHelp,
 );
 addEventListener("hashchange", showAddress);
+addEventListener("pagehide", leave);
 addEventListener("keydown", onKey);
 showAddress();

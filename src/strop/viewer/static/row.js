@@ -1,8 +1,8 @@
 // One sample in full, in a panel over its run.
 
 import { go } from "./address.js";
-import { fill, h, refill } from "./dom.js";
-import { count, dollars, duration, score } from "./format.js";
+import { fill, h, refill, reveal } from "./dom.js";
+import { count, duration, plural } from "./format.js";
 import { load } from "./source.js";
 import { callDetail, fieldList, timeline } from "./trace.js";
 import { byline, emptyState, gradeMark, iconButton, notice } from "./widgets.js";
@@ -10,7 +10,7 @@ import { byline, emptyState, gradeMark, iconButton, notice } from "./widgets.js"
 export function rowPanel(file) {
   const [bar, body] = [h("header"), h(".body")];
   const node = h("section.panel", { hidden: true, tabindex: -1, "aria-label": "Row" }, bar, body);
-  let wanted = null;
+  let [wanted, loading, trace] = [null, null, null];
 
   async function show(state) {
     const { run, samples, at, params, isMissing } = state;
@@ -25,25 +25,40 @@ export function rowPanel(file) {
       () => !node.hidden && rowBar(state),
     );
 
+    const marks = samples.marks.map(({ text }, n) => [text[at], samples.gradeOf(n, at)]);
     const request = JSON.stringify([
       at,
       Boolean(isMissing),
-      params,
+      params.row,
       run.edition,
       samples.latency[at],
+      marks,
+      !run.summary,
     ]);
-    if (request === wanted) return;
+    const isFresh = request !== wanted;
     wanted = request;
     if (at == null)
       return fill(body, isMissing && emptyState(`There is no row ${params.row} in this run`));
-    const content = await load("samples", file, Math.floor(at / run.group))
-      .then((group) => rowBody(group.samples[at], group, state))
-      .catch((error) => notice("bad", error.message));
-    if (request !== wanted) return;
-    fill(body, content);
-    if (isAnother) body.scrollTop = 0;
-    if (params.call != null)
-      body.querySelector(".timeline")?.closest(".part").scrollIntoView({ block: "nearest" });
+    // Another row's grade must not stand under this one's title while it loads.
+    if (isAnother) fill(body, h("p.pending.late", "Loading…"));
+    if (isFresh) {
+      loading = load("samples", file, at - (at % run.group), run.group);
+      trace = h("section.part");
+    }
+    try {
+      const group = await loading;
+      if (request !== wanted) return;
+      const sample = group.samples[at];
+      if (!sample) throw new Error("This row's line in the log is damaged.");
+      const isNewCall = trace.drawnAt !== location.hash;
+      refill(trace, params, () => tracePart(sample, group, params));
+      if (isFresh) fill(body, rowBody(sample, group, trace, state));
+      if (isNewCall) reveal(trace.querySelector(".timeline"), "[aria-current=true]");
+      if (isAnother && params.call != null)
+        trace.querySelector("[aria-current=true]")?.scrollIntoView({ block: "center" });
+    } catch (error) {
+      if (request === wanted) fill(body, notice("bad", error.message));
+    }
   }
 
   body.tabIndex = -1;
@@ -57,7 +72,7 @@ function rowBar({ run, samples, at, params, close, linkTo, previous, next }) {
       disabled: to == null,
       "data-press": key,
     });
-  const grades = samples.marks[Math.max(0, run.metrics.indexOf(params.metric))]?.grade ?? [];
+  const metric = Math.max(0, run.metrics.indexOf(params.metric));
   const epochLink = (other) =>
     h(
       "a",
@@ -66,7 +81,7 @@ function rowBar({ run, samples, at, params, close, linkTo, previous, next }) {
         "aria-current": other === at,
         "data-key": `epoch ${samples.epochOf(other)}`,
       },
-      gradeMark(grades[other]),
+      gradeMark(samples.gradeOf(metric, other)),
       `Epoch ${samples.epochOf(other)}`,
     );
   const siblings = Array.from(
@@ -87,11 +102,38 @@ function rowBar({ run, samples, at, params, close, linkTo, previous, next }) {
   ];
 }
 
-function rowBody(sample, group, { setup, params }) {
-  if (!sample) return notice("bad", "This row's line in the log is damaged.");
-  const { data, outputs, error, marks, usage, events, judge_events: judged } = sample;
+function tracePart({ events, usage, latency_ms: latency, replayed }, group, params) {
+  const chosen =
+    events[Number(params.call)] ?? events.findLast((event) => event.kind === "model") ?? events[0];
+  const totals = byline(
+    latency != null && duration(latency),
+    usage.total_tokens != null && `${count(usage.total_tokens)} tokens`,
+    usage.calls > 0 && (usage.dollars ?? "cost unknown"),
+    replayed && "replayed",
+  );
+  return [
+    h("header", h("h3", "Trace"), totals),
+    chosen
+      ? [timeline(events, chosen), callDetail(chosen, group)]
+      : h("p.note", "No call of a model, module or tool was seen."),
+  ];
+}
+
+function rowBody(sample, group, trace, { run, setup, samples, at }) {
+  const { data, outputs, error, marks } = sample;
   const part = (title, aside, ...content) =>
     h("section.part", h("header", h("h3", title), aside), content);
+  const callsIn = (events) => events.filter((event) => event.kind !== "module");
+  const detail = (event) => callDetail(event, group);
+  const judges = Map.groupBy(callsIn(sample.judge_events), (event) => event.metric);
+  const played = callsIn(sample.user_events);
+  const markOf = (metric, n) => {
+    const mark = marks.find((each) => each.metric === metric);
+    const worst = run.summary?.scores[metric].worst;
+    const failed = worst ? `failed, and counts as ${worst}` : "failed";
+    const text = samples.marks[n].text[at] ?? (mark?.applicable ? failed : "not applicable");
+    return mark && markLine(mark, samples.gradeOf(n, at), text);
+  };
   const isTarget = ([name]) => setup.targets.includes(name);
   const isInput = (field) =>
     setup.inputs.length ? setup.inputs.includes(field[0]) : !isTarget(field);
@@ -99,20 +141,13 @@ function rowBody(sample, group, { setup, params }) {
     data.filter(isTarget),
     data.filter((field) => !isInput(field) && !isTarget(field) && field[0] !== "id"),
   ];
-  const chosen =
-    events[Number(params.call)] ?? events.findLast((event) => event.kind === "model") ?? events[0];
-  const totals = byline(
-    duration(sample.latency_ms),
-    usage.total_tokens != null && `${count(usage.total_tokens)} tokens`,
-    usage.calls > 0 && (usage.cost == null ? "cost unknown" : dollars(usage.cost)),
-    sample.replayed && "replayed",
-  );
   return [
     error && notice("bad", h("b", `${error.cause}: `), error.message),
-    marks.length > 0 && h(".marks", marks.map(markLine)),
+    marks.length > 0 && h(".marks", run.metrics.map(markOf)),
     part("Input", null, fieldList(data.filter(isInput), group.files)),
     h(
       ".pair",
+      { class: outputs.some(([, value]) => Array.isArray(value)) && "stacked" },
       targets.length > 0 && part("Target", null, fieldList(targets, group.files)),
       part(
         "Output",
@@ -120,33 +155,26 @@ function rowBody(sample, group, { setup, params }) {
         outputs.length ? fieldList(outputs, group.files) : h("p.note", "No output"),
       ),
     ),
-    part(
-      "Trace",
-      totals,
-      chosen
-        ? [timeline(events, chosen), callDetail(chosen, group)]
-        : h("p.note", "The program called no model, module or tool."),
-    ),
-    judged.length > 0 &&
+    trace,
+    played.length > 0 &&
       part(
-        "Judge",
+        "Simulated user",
         null,
-        judged.filter((event) => event.kind !== "module").map((event) => callDetail(event, group)),
+        h("details", h("summary", plural(played.length, "call")), h(".part", played.map(detail))),
       ),
+    [...judges].map(([metric, events]) =>
+      part(metric ? `Judge: ${metric}` : "Judge", null, events.map(detail)),
+    ),
     others.length > 0 && part("Other columns", null, fieldList(others, group.files)),
   ];
 }
 
-const markLine = ({ metric, grade, value, feedback, error }) =>
+const markLine = ({ metric, feedback, error, parts }, grade, text) =>
   h(
     ".mark",
     { class: grade },
-    h(
-      ".graded",
-      gradeMark(grade),
-      h("b", value == null ? "not scored" : score(value)),
-      h("span.soft", metric),
-    ),
+    h(".graded", gradeMark(grade), h("b", text), h("span.soft", metric)),
+    parts.length > 0 && byline(...parts.map(([name, value]) => `${name} ${value ?? "n/a"}`)),
     feedback && h("p.prose", feedback),
     error && h("p.prose.bad", `${error.cause}: ${error.message}`),
   );

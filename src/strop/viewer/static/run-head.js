@@ -2,18 +2,7 @@
 
 import { addressOf, changed } from "./address.js";
 import { h } from "./dom.js";
-import {
-  UNKNOWN,
-  brief,
-  count,
-  dollars,
-  moment,
-  percent,
-  plural,
-  range,
-  score,
-  sentence,
-} from "./format.js";
+import { UNKNOWN, brief, count, directed, moment, percent, plural, sentence } from "./format.js";
 import { CLOSED_ROW } from "./run-rows.js";
 import { isExport } from "./source.js";
 import {
@@ -21,6 +10,7 @@ import {
   byline,
   intervalBar,
   notice,
+  paidNote,
   scaleFor,
   segments,
   sizeOf,
@@ -28,7 +18,7 @@ import {
   statusTag,
 } from "./widgets.js";
 
-export function runHead(run, metric, params) {
+export function runHead(run, setup, samples, metric, params) {
   const { summary } = run;
   const total = run.rows * run.epochs;
   const tabs = segments(
@@ -37,6 +27,7 @@ export function runHead(run, metric, params) {
     [
       [null, "Rows"],
       ["program", "Program"],
+      ...(run.has_labels ? [["calibration", "Calibration"]] : []),
     ],
     CLOSED_ROW,
   );
@@ -50,25 +41,77 @@ export function runHead(run, metric, params) {
       h(
         "",
         h("h1", run.name, statusTag(summary?.status, summary?.finished, total)),
-        byline(run.model, run.data, sizeOf(run), moment(run.created)),
+        byline(
+          isStored(setup) ? "stored answers" : run.model,
+          run.data,
+          sizeOf(run),
+          moment(run.created),
+          run.file,
+        ),
       ),
       h(".actions", labelLink, tabs),
     ),
     summary && runNotices(summary, total),
     h(
       ".card.stats",
-      summary ? runStats(run, metric) : stat("Score", h("span.pending", "reading…"), "\u00a0"),
+      summary
+        ? runStats(run, setup, samples, metric)
+        : stat("Score", h("span.pending", "reading…"), "\u00a0"),
     ),
+    summary && namedScores(summary.scores, run.metrics),
   ];
 }
 
-function runNotices({ status, finished, stop_reason: reason, damaged, demo_rows: demos }, total) {
+const isStored = ({ program }) => program[""]?.type === "Stored";
+
+/** The numbers of a rubric's scale. */
+const pointsOf = ({ identity }) => [identity.scale].flat().filter(Number.isFinite);
+
+/** The scores that a metric gives by name, besides its own. */
+function namedScores(scores, metrics) {
+  const parts = Object.entries(scores).filter(([name]) => !metrics.includes(name));
+  const part = ([name, score]) =>
+    h(
+      "li",
+      h("span.soft", name),
+      h("b", score.mean == null ? UNKNOWN : score.text),
+      h("span.faint", spreadOf(score)),
+    );
+  return parts.length > 0 && h("ul.card.parts", { "aria-label": "Named scores" }, parts.map(part));
+}
+
+const spreadOf = ({ mean, range, not_applicable: skipped }) =>
+  (mean == null ? "no score" : `95% interval ${range}`) +
+  (skipped ? `; ${count(skipped)} not applicable` : "");
+
+/** In the log of `strop.prefer`: who won, and how often the order of the answers decided it. */
+function preferenceStats({ program }, { outputs, positions }) {
+  if (program[""]?.type !== "SideBySide") return null;
+  const having = (name, value) =>
+    count(positions.filter((at) => outputs.get(name)?.[at] === value).length);
+  return stat(
+    "Wins",
+    `a ${having("winner", "a")} · b ${having("winner", "b")}`,
+    `${having("winner", "tie")} tied, ${having("flipped", "true")} of them flipped with the order`,
+  );
+}
+
+function runNotices(summary, total) {
+  const { status, finished, stop_reason: reason, damaged, demo_rows: demos } = summary;
   const progress = `${count(finished)} of ${plural(total, "sample")} finished, and the figures cover only those.`;
   return [
     status === "running" &&
       notice("info", progress, h("progress", { value: finished, max: total })),
     status === "partial" &&
       notice("warn", h("b", "Partial run. "), progress, " ", sentence(reason)),
+    status === "decided" &&
+      notice(
+        "info",
+        h("b", "Decided early. "),
+        `The comparison with its baseline was settled after ${count(finished)} of ${plural(total, "sample")}. The intervals allow for that.`,
+      ),
+    summary.n_tool_errors > 0 &&
+      notice("warn", `${plural(summary.n_tool_errors, "tool call")} failed.`),
     damaged > 0 && notice("warn", `Skipped ${plural(damaged, "damaged line")} of the log.`),
     demos > 0 &&
       notice(
@@ -78,53 +121,58 @@ function runNotices({ status, finished, stop_reason: reason, damaged, demo_rows:
   ];
 }
 
-function runStats({ summary, metrics }, chosen) {
-  const { scores, causes, usage, solver, judge, spent, replayed, answered } = summary;
+function runStats({ summary, metrics }, setup, samples, chosen) {
+  const { scores, causes, usage, roles, replayed, answered } = summary;
   const scoreStat = (metric, n) => {
-    const { mean, ci, higher_is_better: higher } = scores[metric];
-    const label = metric + (higher ? "" : ", lower is better");
+    const score = scores[metric];
+    const label = directed(metric, score.higher_is_better);
     const link = h(
       "a",
       {
-        href: changed({ metric: n ? metric : null }),
+        href: changed({ metric: n ? metric : null, grade: null }),
         "aria-current": n === chosen,
         "data-key": `metric ${n}`,
       },
       label,
     );
-    if (mean == null) return stat(label, UNKNOWN, "no score");
     return stat(
       metrics.length > 1 ? link : label,
-      [score(mean), intervalBar(mean, ci, scaleFor(ci))],
-      `95% interval ${range(ci)}`,
+      score.mean == null
+        ? UNKNOWN
+        : [score.text, intervalBar(score, scaleFor([...score.ci, ...pointsOf(setup.scorers[n])]))],
+      spreadOf(score),
+      setup.scorers[n]?.formula && h("", "from the counts of all rows, not a mean"),
     );
   };
   const failures = summary.n_run_errors + summary.n_metric_errors;
   const why = Object.entries(causes)
     .map(([cause, n]) => `${cause}: ${count(n)}`)
     .join(", ");
-  const wasReplayed = usage.cost > 0 && spent.calls < usage.calls;
-  const paid = wasReplayed
-    ? `${dollars(spent.calls ? spent.cost : 0)} paid this time`
-    : plural(usage.calls, "call");
-  const split = judge.calls
-    ? `judge ${brief(judge.total_tokens)}`
+  const others = Object.entries(roles).filter(([role, used]) => role !== "solver" && used.calls);
+  const split = others.length
+    ? others.map(([role, used]) => `${role} ${brief(used.total_tokens)}`).join(", ")
     : `${brief(usage.input_tokens)} in, ${brief(usage.output_tokens)} out`;
   return [
     metrics.map(scoreStat),
+    preferenceStats(setup, samples),
     stat("Errors", h(failures ? "span.bad" : "span", count(failures)), why || "no row failed"),
     stat(
       "Cost",
-      amountUsed(usage, usage.cost, dollars),
-      paid,
-      judge.cost > 0 && `; judge ${dollars(judge.cost)}`,
+      amountUsed(usage, usage.dollars),
+      (!isStored(setup) || others.length > 0) && paidNote(usage)
+        ? h("b", paidNote(usage))
+        : usage.calls
+          ? plural(usage.calls, "call")
+          : "no calls seen",
+      others.map(([role, used]) => used.cost > 0 && `; ${role} ${used.dollars}`),
     ),
     stat(
       "Tokens",
       amountUsed(usage, usage.total_tokens, brief),
       usage.total_tokens != null && split,
     ),
-    solver.calls > 0 &&
+    roles.solver.calls > 0 &&
+      !isStored(setup) &&
       stat(
         "Replayed",
         percent(replayed / answered),

@@ -2,7 +2,7 @@
 
 import { changed } from "./address.js";
 import { h } from "./dom.js";
-import { UNKNOWN, brief, count, duration, plural } from "./format.js";
+import { UNKNOWN, count, duration, plural } from "./format.js";
 import { PAGE_SIZE } from "./table.js";
 import { GRADE_NAMES, emptyState, gradeMark, icon, menu, segments, tally } from "./widgets.js";
 
@@ -26,11 +26,12 @@ export const rowAddress = (samples, at) =>
   });
 
 export function filterControls({ summary, epochs }, isGraded, grades, params) {
-  const counts = { C: 0, P: 0, I: 0 };
+  const counts = { C: 0, P: 0, I: 0, N: 0 };
   for (const grade of grades) if (grade) counts[grade] += 1;
   const offered = Object.keys(counts).filter(
-    (grade) => grade !== "P" || counts.P || params.grade === "P",
+    (grade) => counts[grade] || params.grade === grade || (isGraded && "CI".includes(grade)),
   );
+  const names = isGraded ? GRADE_NAMES : { ...GRADE_NAMES, I: "Failed" };
   const causes = Object.entries(summary?.causes ?? {}).map(([cause, n]) => [
     cause,
     `${cause} (${count(n)})`,
@@ -40,10 +41,10 @@ export function filterControls({ summary, epochs }, isGraded, grades, params) {
     params.answer != null && `answered ${params.answer}`,
   ].filter(Boolean);
   return [
-    isGraded &&
+    offered.length > 0 &&
       segments("grade", params.grade, [
         [null, "All", tally(grades.length)],
-        ...offered.map((grade) => [grade, GRADE_NAMES[grade], tally(counts[grade])]),
+        ...offered.map((grade) => [grade, names[grade] ?? grade, tally(counts[grade])]),
       ]),
     (causes.length > 0 || params.error) &&
       menu("error", params.error, [
@@ -67,7 +68,7 @@ export function filterControls({ summary, epochs }, isGraded, grades, params) {
   ];
 }
 
-export function sampleColumns(samples, { inputs, targets }, metric) {
+export function sampleColumns(samples, { inputs, targets, scorers }, metric, worst) {
   const marks = samples.marks[metric];
   // The table shows a line's worth, and a browser is slow to lay out the rest.
   const text = (title, key, kind, values) => ({
@@ -101,9 +102,12 @@ export function sampleColumns(samples, { inputs, targets }, metric) {
   const graded = (at) =>
     h(
       ".graded",
-      gradeMark(marks.grade[at]),
-      marks.score[at] == null ? UNKNOWN : brief(marks.score[at]),
+      gradeMark(samples.gradeOf(metric, at)),
+      samples.hasFailed(metric, at)
+        ? h("span.soft", worst ? `counts as ${worst}` : "failed")
+        : (marks.text[at] ?? h("span.faint", marks.grade[at] === "N" ? "n/a" : UNKNOWN)),
     );
+  const worseThanAny = (scorers[metric]?.higher_is_better ? -1 : 1) * Number.MAX_VALUE;
   const columns = [
     {
       title: samples.epochs > 1 ? "id · epoch" : "id",
@@ -112,21 +116,18 @@ export function sampleColumns(samples, { inputs, targets }, metric) {
       value: (at) => samples.id[at],
       cell: link,
     },
-    // A failed sample has no score of its own, and sorts below every other.
     marks && {
       title: "score",
       key: "score",
       kind: "fit",
-      value: (at) => marks.score[at] ?? (marks.grade[at] && -Number.MAX_VALUE),
+      value: (at) => (samples.hasFailed(metric, at) ? worseThanAny : marks.score[at]),
       cell: graded,
     },
     ...named.slice(0, MOST_INPUT_COLUMNS).map(ofData("text")),
-    ...targets
-      .slice(0, 2)
-      .map((name) => ({
-        ...ofData("text soft")(name),
-        title: targets.length > 1 ? `target ${name}` : "target",
-      })),
+    ...targets.slice(0, 2).map((name) => ({
+      ...ofData("text soft")(name),
+      title: targets.length > 1 ? `target ${name}` : "target",
+    })),
     { title: "output", key: "output", kind: "text", value: answer, cell: outcome },
     {
       title: "tokens",

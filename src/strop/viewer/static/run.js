@@ -6,6 +6,7 @@ import { confusionCard } from "./confusion.js";
 import { byKey, h, refill } from "./dom.js";
 import { count, duration } from "./format.js";
 import { setupView } from "./program.js";
+import { calibrationView } from "./report.js";
 import { rowPanel } from "./row.js";
 import { runHead } from "./run-head.js";
 import {
@@ -23,7 +24,7 @@ import { card, searchBox, showSearch } from "./widgets.js";
 
 export function runPage({ signal, name }, file) {
   const [head, filters, table, foot] = [h(".stack"), h(".filters"), h(""), h("")];
-  const [matrix, spreads, program] = [h(""), h(""), h("")];
+  const [matrix, spreads, program, calibration] = [h(""), h(""), h(""), h("")];
   const search = searchBox("Search rows");
   const rows = h(
     ".split",
@@ -31,7 +32,7 @@ export function runPage({ signal, name }, file) {
     h("aside.stack", matrix, spreads),
   );
   const panel = rowPanel(file);
-  const node = h(".page.stack", head, rows, program, panel.node);
+  const node = h(".page.stack", head, rows, program, calibration, panel.node);
   let run, setup, samples;
   let [offset, pieces, drawnAt] = [0, 0, -Infinity];
   rows.hidden = true;
@@ -40,10 +41,13 @@ export function runPage({ signal, name }, file) {
     if (!run || signal.aborted) return;
     const { params } = currentAddress();
     const metric = Math.max(0, run.metrics.indexOf(params.metric));
-    const grades = samples.marks[metric]?.grade ?? [];
-    const columns = sampleColumns(samples, setup, metric);
-    const matching = samples.matching(params, columns, metric);
-    const shown = params.grade ? matching.filter((at) => grades[at] === params.grade) : matching;
+    const gradeOf = (at) => samples.gradeOf(metric, at);
+    const worst = run.summary?.scores[run.metrics[metric]]?.worst;
+    const columns = sampleColumns(samples, setup, metric, worst);
+    const outputs = run.confusion?.map(({ output }) => output) ?? [];
+    const confusion = run.confusion?.[Math.max(0, outputs.indexOf(params.output))];
+    const matching = samples.matching(params, columns, metric, confusion?.output);
+    const shown = params.grade ? matching.filter((at) => gradeOf(at) === params.grade) : matching;
     const open = params.row == null ? null : samples.find(params.row, params.of);
     const place = shown.indexOf(open);
     const page = place < 0 ? pageOf(params, shown.length) : Math.floor(place / PAGE_SIZE);
@@ -51,16 +55,24 @@ export function runPage({ signal, name }, file) {
 
     name(run.name);
     showSearch(search, params.q);
-    rows.hidden = params.tab === "program";
-    program.hidden = !rows.hidden;
+    program.hidden = params.tab !== "program";
+    calibration.hidden = params.tab !== "calibration";
+    rows.hidden = !program.hidden || !calibration.hidden;
     node.ariaBusy = !run.summary;
-    refill(head, [run.summary, params], () => runHead(run, metric, params));
+    refill(head, [run.summary, run.has_labels, params], () =>
+      runHead(run, setup, samples, metric, params),
+    );
+    refill(
+      calibration,
+      [calibration.hidden, metric, run.edition, run.summary?.status],
+      () => !calibration.hidden && calibrationView(file, run.metrics[metric]),
+    );
     refill(program, run.edition, () => setupView(setup));
     refill(filters, [view, run.summary?.causes], () =>
       filterControls(
         run,
-        setup.scorers[metric]?.higher_is_better,
-        matching.map((at) => grades[at]),
+        samples.positions.some((at) => samples.marks[metric]?.score[at] != null && gradeOf(at)),
+        matching.map(gradeOf),
         params,
       ),
     );
@@ -69,7 +81,8 @@ export function runPage({ signal, name }, file) {
       table,
       [
         listed,
-        listed.map((at) => samples.latency[at]),
+        listed.map((at) => [samples.latency[at], samples.marks[metric]?.text[at], gradeOf(at)]),
+        worst,
         run.edition,
         samples.positions.length > 0,
         params,
@@ -88,7 +101,7 @@ export function runPage({ signal, name }, file) {
     refill(
       matrix,
       [run.confusion, params],
-      () => run.confusion && confusionCard(run.confusion, params),
+      () => confusion && confusionCard(confusion, outputs, params),
     );
     const spread = (title, values, write) =>
       histogram(

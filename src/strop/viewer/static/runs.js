@@ -3,13 +3,13 @@
 import { addressOf, adjust, currentAddress, go } from "./address.js";
 import { scatter } from "./charts.js";
 import { h, refill } from "./dom.js";
-import { UNKNOWN, brief, count, dollars, moment, plural, range, score } from "./format.js";
+import { UNKNOWN, brief, count, dollarTick, moment, plural } from "./format.js";
 import { searchList } from "./search.js";
 import { PACE, keepLooking, load } from "./source.js";
 import { dataTable, itemsOn, pageOf, pager, searchTerms, sorted } from "./table.js";
 import {
-  amountUsed,
   card,
+  costOf,
   emptyState,
   intervalBar,
   menu,
@@ -21,11 +21,12 @@ import {
   statusTag,
 } from "./widgets.js";
 
+const MOST_LABELS = 10;
 const SPEND_AXES = {
   cost: {
     title: "Cost",
     label: "cost of 1,000 answers",
-    write: dollars,
+    write: dollarTick,
     of: ({ cost }) => cost && 1000 * cost,
   },
   tokens: {
@@ -41,10 +42,10 @@ export function runsPage({ signal, name }) {
   const search = searchBox("Search runs");
   const body = h(
     ".stack",
+    problems,
     plot,
     h("section.card", h(".toolbar", search, actions), table),
     searches,
-    problems,
   );
   const node = h(".page", h("header.title", h("h1", "Runs")));
   const nothing = emptyState(
@@ -64,10 +65,8 @@ export function runsPage({ signal, name }) {
     if (!wanted.isConnected) node.append(wanted);
 
     const terms = searchTerms(params.q);
-    const matches = (run) =>
-      terms.every((term) =>
-        term.test(`${run.name} ${run.model ?? run.optimizer} ${run.data ?? ""}`),
-      );
+    const matches = (run) => terms.every((term) => term.test(searchedText(run)));
+    // The server lists the file that was written last first, which settles a tie.
     const newestFirst = (list) =>
       list.toSorted((a, b) => new Date(b.created) - new Date(a.created));
     const runs = newestFirst(index.runs).filter(matches);
@@ -88,12 +87,35 @@ export function runsPage({ signal, name }) {
 
   const done = keepLooking(signal, async () => {
     index = await load("index");
+    for (const alike of Map.groupBy(index.runs, (run) => run.name).values())
+      for (const run of alike) run.hasNamesake = alike.length > 1;
     draw();
     if (index.runs.some((run) => !run.summary)) return PACE.now;
     return index.runs.some((run) => run.summary.status === "running") ? PACE.live : PACE.idle;
   });
   return { node, done, draw };
 }
+
+const searchedText = ({
+  name,
+  file,
+  model,
+  optimizer,
+  data,
+  metrics,
+  metric,
+  summary,
+  status,
+  verdict,
+  tag,
+}) =>
+  [name, file, tag, model, optimizer, data, metrics, metric, summary?.status, status, verdict]
+    .flat()
+    .join(" ");
+
+/** The figures of a run's first metric, if it has a score. */
+const leadScore = ({ summary, metrics }) =>
+  summary?.mean_score == null ? null : summary.scores[metrics[0]];
 
 // A file's name holds no slash.
 const pickedFiles = (params) => params.pick?.split("/") ?? [];
@@ -123,8 +145,8 @@ function runTable(runs, params) {
 
 function runColumns(runs, picked) {
   const scales = new Map(
-    [...Map.groupBy(runs, (run) => run.metrics[0])].map(([metric, alike]) => [
-      metric,
+    [...Map.groupBy(runs, (run) => run.scorer)].map(([scorer, alike]) => [
+      scorer,
       scaleFor(alike.flatMap((run) => run.summary?.ci ?? [])),
     ]),
   );
@@ -139,31 +161,30 @@ function runColumns(runs, picked) {
       type: "checkbox",
       checked: picked.includes(run.file),
       onchange: () => pick(run),
-      "aria-label": `Select ${run.name}`,
+      "aria-label": `Select ${run.name}${run.hasNamesake ? ` ${run.tag}` : ""}`,
       "data-key": `pick ${run.file}`,
     });
-  const link = ({ file, name, summary, rows, epochs }) => [
+  const link = ({ file, name, tag, hasNamesake, summary, rows, epochs }) => [
     h(
       "a.name",
       { href: addressOf(["run", file]), title: file, "data-stop": "", "data-key": file },
       name,
     ),
+    hasNamesake && h("span.faint.namesake", tag),
     statusTag(summary?.status, summary?.finished, rows * epochs),
   ];
-  const scored = ({ summary, metrics }) => {
-    if (!summary) return h("span.pending", "reading…");
-    if (summary.mean_score == null) return h("span.faint", "no score");
-    const { mean_score: mean, ci } = summary;
+  const scored = (run) => {
+    const score = leadScore(run);
+    if (!score) return run.summary ? h("span.faint", "no score") : h("span.pending", "reading…");
     return h(
       ".scored",
-      h("b", score(mean)),
-      intervalBar(mean, ci, scales.get(metrics[0])),
-      h("span.faint.wide", range(ci)),
+      h("b", score.text),
+      intervalBar(score, scales.get(run.scorer)),
+      h("span.faint.wide", score.range),
+      !score.higher_is_better && h("span.tag", "↓ lower is better"),
     );
   };
-  const scorer = ({ metrics: [metric], summary }) =>
-    metric &&
-    metric + (summary?.scores[metric].higher_is_better === false ? " (lower is better)" : "");
+  const scorer = ({ metrics }) => metrics[0];
   const errors = ({ summary }) => summary && summary.n_run_errors + summary.n_metric_errors;
   const tokens = ({ summary }) => summary?.usage.total_tokens;
   const cost = ({ summary }) => summary?.usage.cost;
@@ -171,7 +192,7 @@ function runColumns(runs, picked) {
     { title: "", kind: "pick", cell: (run) => h("label", checkbox(run)) },
     { title: "Run", key: "name", kind: "lead", value: (run) => run.name, cell: link },
     { title: "Score", key: "score", value: (run) => run.summary?.mean_score, cell: scored },
-    { title: "Scorer", key: "scorer", kind: "soft short wide", value: scorer, cell: scorer },
+    { title: "Scorer", key: "scorer", kind: "soft short", value: scorer, cell: scorer },
     {
       title: "Model",
       key: "model",
@@ -205,7 +226,7 @@ function runColumns(runs, picked) {
       key: "cost",
       kind: "number",
       value: cost,
-      cell: (run) => amountUsed(run.summary?.usage, cost(run), dollars),
+      cell: (run) => costOf(run.summary?.usage),
     },
     {
       title: "Started",
@@ -219,48 +240,39 @@ function runColumns(runs, picked) {
 
 /** Scores are only alike on one data set with one scorer, so it shows one such group at a time. */
 function spendPlot(runs, params) {
-  const scored = runs.filter((run) => run.summary?.mean_score != null && run.summary.solver.calls);
-  const groups = Map.groupBy(
-    scored,
-    (run) => `${run.data_fingerprint.slice(0, 8)} ${run.metrics[0]}`,
-  );
+  const scored = runs.filter((run) => leadScore(run) && run.summary.roles.solver.calls);
+  const groups = Map.groupBy(scored, (run) => `${run.data_fingerprint.slice(0, 8)} ${run.scorer}`);
   const [fullest] = [...groups.keys()].sort((a, b) => groups.get(b).length - groups.get(a).length);
   const group = groups.has(params.plot) ? params.plot : fullest;
   if (!group || groups.get(fullest).length < 2) return null;
 
   const members = groups.get(group);
-  const usual = members.some((run) => run.summary.solver.cost) ? "cost" : "tokens";
+  const usual = members.some((run) => run.summary.roles.solver.cost) ? "cost" : "tokens";
   const chosen = Object.hasOwn(SPEND_AXES, params.x) ? params.x : usual;
   const { label, write, of } = SPEND_AXES[chosen];
   // Runs are named after their data by default, and then it is the model or the time that differs.
   const isOwn = (run, key) => members.filter((other) => other[key] === run[key]).length === 1;
   const labelOf = (run) =>
-    run[["name", "model"].find((key) => isOwn(run, key))] ?? `${run.name}, ${moment(run.created)}`;
+    run[["name", "model"].find((key) => isOwn(run, key))] || `${run.name} ${run.tag}`;
+  const higherIsBetter = leadScore(members[0]).higher_is_better;
   const points = members
-    .filter((run) => of(run.summary.solver) != null)
-    .map(
-      ({
-        name,
-        file,
-        model,
-        created,
-        summary: { solver, answered, status, mean_score: y, ci },
-      }) => {
-        const x = of(solver) / answered;
-        const called =
-          labelOf({ name, model, created }) + (status === "complete" ? "" : ` (${status})`);
-        const title = `${name} on ${model}, ${status}: ${score(y)} (${range(ci)}), ${label} ${write(x)}`;
-        return {
-          x,
-          y,
-          ci,
-          title,
-          label: called,
-          href: addressOf(["run", file]),
-          kind: status === "complete" ? null : "hollow",
-        };
-      },
-    );
+    .filter((run) => of(run.summary.roles.solver) != null)
+    .map((run) => {
+      const { roles, answered, status, per_thousand: dollars } = run.summary;
+      const { mean: y, ci, text, range } = leadScore(run);
+      const x = of(roles.solver) / answered;
+      const spend = chosen === "cost" ? dollars : write(x);
+      return {
+        x,
+        y,
+        ci,
+        title: `${labelOf(run)}, on ${run.model}, ${status}: ${text} (${range}), ${label} ${spend}`,
+        label: labelOf(run) + (status === "complete" ? "" : ` (${status})`),
+        href: addressOf(["run", run.file]),
+        kind: ["complete", "decided"].includes(status) ? "" : "hollow",
+      };
+    });
+  const isCrowded = points.length > MOST_LABELS;
   const described = ([run]) =>
     [run.data, plural(run.rows, "row"), run.metrics[0]].filter(Boolean).join(" · ");
   const missing = members.length - points.length;
@@ -281,18 +293,40 @@ function spendPlot(runs, params) {
         {},
       ),
     ],
-    points.length > 0 && scatter({ points, xLabel: label, writeX: write, height: 220 }),
+    points.length > 0 &&
+      scatter({
+        points: isCrowded ? withFrontAlone(points, higherIsBetter) : points,
+        xLabel: label,
+        writeX: write,
+        higherIsBetter,
+        height: 220,
+      }),
+    isCrowded && h("p.note.inset", "The runs in colour are those that no other beats for less."),
     missing > 0 && h("p.note.inset", `Not shown: ${plural(missing, "run")} of unknown ${chosen}.`),
   );
 }
 
+/** Among many points, only those keep their colour, interval and label that none beats for less. */
+function withFrontAlone(points, higherIsBetter) {
+  const worth = ({ y }) => (higherIsBetter ? y : -y);
+  const front = [];
+  for (const point of points.toSorted((a, b) => a.x - b.x || worth(b) - worth(a)))
+    if (!point.kind && (!front.length || worth(point) > worth(front[0]))) front.unshift(point);
+  const faded = (point) => ({ ...point, label: null, ci: null, kind: `${point.kind} minor` });
+  return [
+    ...points.filter((point) => !front.includes(point)).map(faded),
+    ...front.map((point, n) => (n < MOST_LABELS ? point : { ...point, label: null })),
+  ];
+}
+
 const problemList = (problems) =>
   problems.length > 0 &&
-  card(
-    `${plural(problems.length, "file")} could not be read`,
-    null,
+  h(
+    "details.notice.warn.problems",
+    { open: problems.length <= 3 },
+    h("summary", h("b", `${plural(problems.length, "file")} could not be read`)),
     h(
-      "ul.problems",
+      "ul",
       problems.map(({ file, problem }) =>
         h("li", problem.includes(file) ? problem : `${file}: ${problem}`),
       ),

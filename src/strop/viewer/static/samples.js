@@ -7,10 +7,16 @@ export class Samples {
   constructor({ rows, epochs, metrics }) {
     const column = () => Array(rows * epochs);
     Object.assign(this, { epochs, column, positions: [], answers: new Set(), cutAt: null });
-    for (const name of ["id", "cause", "error", "tokens", "latency", "cell"]) this[name] = column();
+    for (const name of ["id", "cause", "error", "tokens", "latency"]) this[name] = column();
     this.data = new Map();
     this.outputs = new Map();
-    this.marks = metrics.map(() => ({ score: column(), grade: column(), explanation: column() }));
+    this.cells = new Map();
+    this.marks = metrics.map(() => ({
+      score: column(),
+      text: column(),
+      grade: column(),
+      explanation: column(),
+    }));
   }
 
   /** Take in a piece of the log. A later sample replaces an earlier one at its position. */
@@ -23,10 +29,10 @@ export class Samples {
       else for (const column of this.outputs.values()) column[at] = undefined;
     }
     this.positions.sort((a, b) => a - b);
-    for (const name of ["id", "cause", "error", "tokens", "latency", "cell"])
-      put(this[name], piece[name]);
-    for (const side of ["data", "outputs"]) {
-      for (const [name, values] of piece[side]) {
+    for (const name of ["id", "cause", "error", "tokens", "latency"]) put(this[name], piece[name]);
+    const named = { data: piece.data, outputs: piece.outputs, cells: Object.entries(piece.cells) };
+    for (const [side, columns] of Object.entries(named)) {
+      for (const [name, values] of columns) {
         if (!this[side].has(name)) this[side].set(name, this.column());
         put(this[side].get(name), values);
       }
@@ -34,12 +40,25 @@ export class Samples {
     piece.marks.forEach((marks, n) =>
       Object.keys(marks).forEach((part) => put(this.marks[n][part], marks[part])),
     );
+    piece.marks.forEach(({ score }, n) => {
+      this.marks[n].isRating ||= score.some((value) => value < 0 || value > 1);
+    });
     for (const name of piece.answers) this.answers.add(name);
     this.cutAt ??= piece.cut_at;
     this.order = null;
   }
 
   epochOf = (at) => (at % this.epochs) + 1;
+
+  /** "N" is not applicable. On a scale wider than 0 to 1 no score is "correct", or "incorrect". */
+  gradeOf(metric, at) {
+    const marks = this.marks[metric];
+    return marks?.isRating && marks.score[at] != null ? null : marks?.grade[at];
+  }
+
+  /** Whether the row or the metric failed, so that it counts as the worst score. */
+  hasFailed = (metric, at) =>
+    this.marks[metric].score[at] == null && this.marks[metric].grade[at] === "I";
 
   find(id, epoch) {
     const first = this.id.indexOf(id);
@@ -48,7 +67,7 @@ export class Samples {
   }
 
   /** The samples that pass every filter but the grade's, in order. Sorting is done once. */
-  matching({ q, error, epoch, target, answer, sort }, columns, metric) {
+  matching({ q, error, epoch, target, answer, sort }, columns, metric, output) {
     if (this.order?.by !== `${sort} ${metric}`)
       this.order = { by: `${sort} ${metric}`, positions: sorted(this.positions, columns, sort) };
     const explanations = this.marks.map((marks) => marks.explanation);
@@ -56,10 +75,11 @@ export class Samples {
       ...this.data.values(),
       ...this.outputs.values(),
       this.id,
+      this.cause,
       this.error,
       ...explanations,
     ];
-    const { cause, cell } = this;
+    const [cause, cell] = [this.cause, this.cells.get(output) ?? []];
     const tests = [
       epoch && ((at) => this.epochOf(at) === Number(epoch)),
       error && ((at) => (error === "any" ? cause[at] : (cause[at] ?? "none") === error)),

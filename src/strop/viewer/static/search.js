@@ -4,41 +4,37 @@ import { addressOf, changed, currentAddress } from "./address.js";
 import { scatter } from "./charts.js";
 import { verdictCard } from "./compare.js";
 import { changeList } from "./diff.js";
-import { h, refill } from "./dom.js";
+import { h, refill, reveal } from "./dom.js";
 import {
   UNKNOWN,
   asText,
   brief,
   count,
-  dollars,
+  directed,
+  dollarTick,
   moment,
+  percent,
   plural,
-  range,
-  score,
   sentence,
-  signed,
 } from "./format.js";
 import { lineageTree } from "./lineage.js";
 import { moduleCard } from "./program.js";
+import { factList } from "./report.js";
 import { PACE, keepLooking, load } from "./source.js";
 import { dataTable, itemsOn, pageOf, pager, sorted } from "./table.js";
-import { amountUsed, byline, card, notice, segments, statusTag, tag } from "./widgets.js";
+import { amountUsed, byline, card, costOf, notice, segments, statusTag, tag } from "./widgets.js";
 
 const SPENT = {
-  cost: { title: "Cost", write: dollars, of: (usage) => usage.cost },
+  cost: { title: "Cost", write: dollarTick, of: (usage) => usage.cost },
   tokens: { title: "Tokens", write: brief, of: (usage) => usage.total_tokens },
   calls: { title: "Calls", write: brief, of: (usage) => usage.calls },
 };
 const VERDICTS = {
   worse: "The winner did worse on held-out rows, so the original was returned.",
   inconclusive: "The difference may be chance.",
-  unconfirmed: "The winner was not measured on held-out rows, so no gain is claimed.",
+  unconfirmed: "The held-out rows gave no verdict, so no gain is claimed.",
   unchanged: "Nothing beat the original.",
 };
-const SILENCE = 15 * 60_000; // after which a search that says it is running has probably been killed
-
-const statusOf = ({ status, updated }) =>
-  status === "running" && Date.now() - Date.parse(updated) > SILENCE ? "stalled" : status;
 
 export function searchList(searches) {
   if (!searches.length) return null;
@@ -48,14 +44,15 @@ export function searchList(searches) {
       { href: addressOf(["search", search.file]), "data-stop": "", "data-key": search.file },
       search.name,
     ),
-    statusTag(statusOf(search)),
+    statusTag(search.status),
   ];
-  const outcome = ({ status, verdict, held_out: held }) =>
+  const outcome = ({ status, verdict, saving, held_out: held }) =>
     status !== "running" &&
     h(
       ".scored",
       tag(verdict, verdict),
-      held && [h("b", signed(held.difference)), h("span.faint.wide", range(held.ci, signed))],
+      verdict === "cheaper" && h("b", `saves ${percent(saving.share)}`),
+      held && !saving && [h("b", held.text), h("span.faint.wide", held.range)],
     );
   const columns = [
     { title: "Search", kind: "lead", cell: link },
@@ -63,7 +60,7 @@ export function searchList(searches) {
     { title: "Optimizer", kind: "soft short", cell: (search) => search.optimizer },
     { title: "Candidates", kind: "number soft wide", cell: (search) => count(search.n_trials) },
     { title: "Tokens", kind: "number soft", cell: ({ usage }) => brief(usage.total_tokens) },
-    { title: "Cost", kind: "number", cell: ({ usage }) => amountUsed(usage, usage.cost, dollars) },
+    { title: "Cost", kind: "number", cell: ({ usage }) => costOf(usage) },
     { title: "Started", kind: "number soft", cell: (search) => moment(search.created) },
   ];
   return card("Optimizations", null, dataTable("Optimizations", columns, searches));
@@ -72,7 +69,7 @@ export function searchList(searches) {
 export function searchPage({ signal, name }, file) {
   const [head, charts, table, detail] = [h(".stack"), h(".halves"), h(""), h(".stack")];
   const node = h(".page.stack", head, charts, h(".halves.ragged", table, detail));
-  let search = null;
+  let [search, revealed] = [null, null];
 
   async function draw() {
     if (!search || signal.aborted) return;
@@ -83,6 +80,8 @@ export function searchPage({ signal, name }, file) {
     name(search.name);
     refill(head, search, () => searchHead(search));
     refill(charts, [search, params], () => searchCharts(search, trial, params));
+    if (revealed !== trial.number) reveal(charts.querySelector(".lineage"), ".current");
+    revealed = trial.number;
     refill(table, [search, params], () => candidateTable(search, trial, params));
     const candidate = await load("candidate", file, trial.number);
     if (trial === chosen())
@@ -99,13 +98,13 @@ export function searchPage({ signal, name }, file) {
 
 function searchHead(search) {
   const { status, stopped, metric, notes } = search;
-  const scorer = metric && metric + (search.higher_is_better ? "" : ", lower is better");
+  const scorer = metric && directed(metric, search.higher_is_better);
   return [
     h(
       "header.title",
       h(
         "",
-        h("h1", search.name, statusTag(statusOf(search))),
+        h("h1", search.name, statusTag(search.status)),
         byline(
           search.optimizer !== search.name && search.optimizer,
           scorer,
@@ -114,11 +113,6 @@ function searchHead(search) {
         ),
       ),
     ),
-    statusOf(search) === "stalled" &&
-      notice(
-        "warn",
-        `Nothing has been written since ${moment(search.updated)}. Its process may have ended.`,
-      ),
     status !== "complete" &&
       stopped &&
       notice("warn", h("b", "Stopped early. "), sentence(stopped)),
@@ -127,7 +121,18 @@ function searchHead(search) {
   ];
 }
 
-function heldOutCard({ status, verdict, held_out: held, best }) {
+function heldOutCard({ status, verdict, held_out: held, saving, best }) {
+  if (saving) {
+    const scores = held
+      ? [
+          [
+            "held out",
+            `${held.before} → ${held.after} on ${plural(held.rows, "row")}: ${held.text} (${held.range})`,
+          ],
+        ]
+      : [];
+    return card("On held-out rows", tag(verdict, verdict), factList([...saving, ...scores]));
+  }
   if (!held) {
     const isOver = status !== "running";
     return card(
@@ -140,39 +145,41 @@ function heldOutCard({ status, verdict, held_out: held, best }) {
     );
   }
   const story =
-    `Candidate ${best} scored ${score(held.after)} and the original ${score(held.before)}, on ${plural(held.rows, "row")} ` +
+    `Candidate ${best} scored ${held.after} and the original ${held.before}, on ${plural(held.rows, "row")} ` +
     `that the search never saw: ${count(held.improved)} fixed, ${count(held.regressed)} broken. ${VERDICTS[verdict] ?? ""}`;
-  return verdictCard("On held-out rows", held, story.trim());
+  return verdictCard(
+    "On held-out rows",
+    verdict === "unconfirmed" ? { ...held, verdict } : held,
+    story.trim(),
+  );
 }
 
 function spendCard({ spend, usage, plan, status, stopped }) {
-  const lines = spend.filter(({ used }) => used.calls);
-  const total = {
-    role: h("b", "total"),
-    used: usage,
-    paid_calls: lines.reduce((sum, line) => sum + line.paid_calls, 0),
-  };
-  const line = ({ role, used, paid_calls: paid }) =>
+  const lines = [...spend.filter(({ calls }) => calls), { role: h("b", "total"), ...usage }];
+  const line = ({ role, ...used }) =>
     h(
       "tr",
       h("th", { scope: "row" }, role),
       [
         count(used.calls),
-        count(used.calls - paid),
+        count(Math.max(0, used.calls - used.paid_calls)),
         amountUsed(used, used.total_tokens, count),
-        amountUsed(used, used.cost, dollars),
+        amountUsed(used, used.dollars),
+        amountUsed(used, used.paid),
       ].map((cell) => h("td", cell)),
     );
   const head = h(
     "tr",
     h("th", { scope: "col" }, h("h2", "Spend")),
-    ["calls", "replayed", "tokens", "cost"].map((title) => h("th.faint", { scope: "col" }, title)),
+    ["calls", "replayed", "tokens", "cost", "paid"].map((title) =>
+      h("th.faint", { scope: "col" }, title),
+    ),
   );
   const telling = status === "complete" && stopped && stopped !== "it finished";
   const ending = telling ? ` ${sentence(`Stopped: ${stopped}`)}` : "";
   return h(
     "section.card.spend",
-    h(".scroller", h("table.sides", head, [...lines, total].map(line))),
+    h(".scroller", h("table.sides", head, lines.map(line))),
     h("p.note", plan + ending),
   );
 }
@@ -185,7 +192,7 @@ function searchCharts(search, current, params) {
   const { write, of } = SPENT[axis];
   const describe = (trial) => ({
     href: changed({ candidate: trial.number, against: null }),
-    title: `Candidate ${trial.number}, ${trial.note}: ${trial.score == null ? "not scored" : `${score(trial.score)} on ${plural(trial.rows, "row")}`}`,
+    title: `Candidate ${trial.number}, ${trial.note}: ${trial.score == null ? "not scored" : `${trial.texts[search.metric]} on ${plural(trial.rows, "row")}`}`,
     kind: `${trial.status === "dropped" ? "minor hollow" : trial.status} ${trial === current ? "current" : ""}`,
   });
   const spentOn = ({ spend }) => (spend.calls ? of(spend) : 0);
@@ -212,7 +219,13 @@ function searchCharts(search, current, params) {
       ),
       points.length
         ? [
-            scatter({ points, line, xLabel: `${axis} so far`, writeX: write }),
+            scatter({
+              points,
+              line,
+              xLabel: `${axis} so far`,
+              writeX: write,
+              higherIsBetter: search.higher_is_better,
+            }),
             h(
               "p.note.inset",
               "Each score is on the rows that the candidate met. They chose the winner, so they overstate its gain.",
@@ -261,8 +274,15 @@ function candidateTable({ trials, metric, front }, current, params) {
       key: `score${n}`,
       kind: "number",
       value: scoreOf(name),
-      cell: (trial) => score(scoreOf(name)(trial)),
+      cell: (trial) => trial.texts[name] ?? UNKNOWN,
     })),
+    trials.some((trial) => trial.per_thousand) && {
+      title: "cost of 1,000",
+      key: "cost",
+      kind: "number soft",
+      value: (trial) => trial.per_thousand && trial.usage.cost / trial.rows,
+      cell: (trial) => trial.per_thousand ?? UNKNOWN,
+    },
     {
       title: "rows",
       key: "rows",
@@ -271,7 +291,7 @@ function candidateTable({ trials, metric, front }, current, params) {
       cell: (trial) => count(trial.rows) + (trial.scored_on === "train" ? " train" : ""),
     },
     { title: "status", key: "status", kind: "fit", value: (trial) => trial.status, cell: standing },
-  ];
+  ].filter(Boolean);
   const page = pageOf(params, trials.length);
   const shown = itemsOn(page, sorted(trials, columns, params.sort));
   return card(

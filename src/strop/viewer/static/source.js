@@ -45,8 +45,12 @@ async function request(url, options) {
 
 function unpack(address) {
   const node = embedded.get(JSON.stringify(address));
-  if (!node)
-    throw new Error("This file does not hold that page. Export the logs that it needs together.");
+  if (!node && address[0] === "compare")
+    throw new Error(
+      "This file has too many runs to hold every comparison. For this one, use strop view, or " +
+        `export just ${address[1]} and ${address[2]}.`,
+    );
+  if (!node) throw new Error("This file does not hold that page.");
   const bytes = Uint8Array.from(atob(node.textContent), (byte) => byte.charCodeAt(0));
   return new Response(
     new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip")),

@@ -2,7 +2,7 @@
 
 import { adjust, changed, go } from "./address.js";
 import { h, svg } from "./dom.js";
-import { count, plural, range, score } from "./format.js";
+import { UNKNOWN, count, plural } from "./format.js";
 import { isExport } from "./source.js";
 
 const ICONS = {
@@ -10,6 +10,7 @@ const ICONS = {
   C: "M3.5 8.5l3 3l6-7",
   P: "M4 8h8",
   I: "M4.5 4.5l7 7M11.5 4.5l-7 7",
+  N: "M5 11l6-6",
   close: "M4 4l8 8M12 4l-8 8",
   up: "M4 10l4-4l4 4",
   down: "M4 6l4 4l4-4",
@@ -21,7 +22,12 @@ const ICONS = {
   keys: "M2 4h12v8h-12zM5 9.5h6M5 6.7h.01M8 6.7h.01M11 6.7h.01",
 };
 
-export const GRADE_NAMES = { C: "Correct", P: "Partial credit", I: "Incorrect" };
+export const GRADE_NAMES = {
+  C: "Correct",
+  P: "Partial credit",
+  I: "Incorrect",
+  N: "Not applicable",
+};
 
 export const icon = (name) =>
   svg("svg.icon", { viewBox: "0 0 16 16", "aria-hidden": true }, svg("path", { d: ICONS[name] }));
@@ -48,7 +54,7 @@ export function statusTag(status, done, total) {
   if (!status || status === "complete") return null;
   const word = status === "running" && isExport ? "partial" : status;
   const progress = total ? ` · ${Math.floor((100 * done) / total)}%` : "";
-  return tag(word === "running" ? "running" : "partial", word + progress);
+  return tag({ running: "running", decided: "info" }[word] ?? "partial", word + progress);
 }
 
 export const notice = (kind, ...text) =>
@@ -125,10 +131,10 @@ export const menu = (name, current, choices) =>
   );
 
 /** A score's interval as a bar, on a scale from `floor` to `ceiling`. */
-export function intervalBar(mean, ci, [floor, ceiling] = [0, 1]) {
+export function intervalBar({ mean, ci, text, range }, [floor, ceiling] = [0, 1]) {
   const at = (value) => `${(100 * (value - floor)) / (ceiling - floor)}%`;
   const style = { "--low": at(ci[0]), "--mean": at(mean), "--high": at(ci[1]) };
-  return h("span.interval", { style, title: `${score(mean)}, 95% interval ${range(ci)}` });
+  return h("span.interval", { style, title: `${text}, 95% interval ${range}` });
 }
 
 /** From 0 to 1, or further if the values go further. */
@@ -137,5 +143,31 @@ export const scaleFor = (values) => [Math.min(0, ...values), Math.max(1, ...valu
 export const tally = (n) => h("span.tally", count(n));
 
 /** Tokens or cost, which a provider may not report, and which no calls have none of. */
-export const amountUsed = (usage, amount, write) =>
+export const amountUsed = (usage, amount, write = (text) => text ?? UNKNOWN) =>
   usage?.calls && amount == null ? h("span.faint", "unknown") : write(amount);
+
+/** What was really paid, if a replay or a resumed run made that differ from the cost. */
+export const paidNote = (usage) =>
+  usage?.paid != null && usage.paid !== usage.dollars && `${usage.paid} paid`;
+
+export const costOf = (usage) => [
+  amountUsed(usage, usage?.dollars),
+  paidNote(usage) && h("span.faint.paid", paidNote(usage)),
+];
+
+/** An image that a click shows as large as the window allows, and a second one at its true size. */
+export function picture({ media_type: type, image }) {
+  const [src, alt] = [`data:${type};base64,${image}`, "Attached image"];
+  const enlarge = () => {
+    const onclick = ({ target }) =>
+      target === dialog ? dialog.close() : dialog.classList.toggle("whole");
+    const dialog = h(
+      "dialog.enlarged",
+      { "aria-label": alt, onclick, onclose: () => dialog.remove() },
+      h("img", { src, alt }),
+    );
+    document.body.append(dialog);
+    dialog.showModal();
+  };
+  return h("button.picture", { onclick: enlarge, title: "Enlarge" }, h("img", { src, alt }));
+}
