@@ -127,7 +127,7 @@ class ChatCompletions(Wire):
         if choice.error or reason == "error":
             raise ReportedError(choice.error or "generation failed part of the way through", usage)
         message = _message(said or {})
-        if choice.logprobs:
+        if isinstance(choice.logprobs, dict):  # a reply is worth reading without them
             message = replace(message, logprobs=read_tokens(choice.logprobs.get("content")))
 
         if reason == "content_filter":
