@@ -46,7 +46,7 @@ def test_failures_stay_in_the_denominator():
     assert "1 program error" in str(result)
 
 
-@pytest.mark.parametrize("returned", [None, "yes", float("nan"), {"value": 1}])
+@pytest.mark.parametrize("returned", [None, "yes", float("nan"), {"value": "yes"}, {}])
 def test_a_metric_that_gives_no_score_is_a_metric_error(returned):
     result = strop.evaluate(
         function(lambda q: q), rows(2), lambda p, e: returned if e.q == "w0" else 1

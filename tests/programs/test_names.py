@@ -78,6 +78,7 @@ def test_inputs_and_outputs_may_be_named_like_a_mappings_methods(names):
     asked, answer = names
     step = strop.module(f"{asked} -> {answer}", llm=strop.scripted("x"))
     rows = [{asked: f"row {n}", answer: "x"} for n in range(6)]
+    train = [{asked: f"other {n}", answer: "x"} for n in range(6)]
 
     def same(prediction, expected):
         return getattr(prediction, answer) == getattr(expected, answer)
@@ -87,8 +88,8 @@ def test_inputs_and_outputs_may_be_named_like_a_mappings_methods(names):
         strop.ensemble([strop.refine(step, 2, lambda p: True)] * 2),
         strop.pipeline(strop.with_assertions(step, lambda p: p)),
         strop.module_fn(step.signature, lambda **inputs: step(**inputs)),
-        strop.compile(step, strop.LabeledFewShot(2), rows, same),
-        strop.compile(step, strop.BootstrapFewShot(), rows, same),
+        strop.compile(step, strop.LabeledFewShot(2), train, same),
+        strop.compile(step, strop.BootstrapFewShot(), train, same),
     ]:
         program.save("p.json")
         run = strop.evaluate(program.load("p.json"), rows, metrics)

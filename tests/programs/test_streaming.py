@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 import threading
 
 import pytest
@@ -57,7 +58,11 @@ def test_text_grows_while_numbers_choices_and_items_come_whole():
     }
 
 
-@given(st.text(max_size=12), st.floats(allow_nan=False, allow_infinity=False), st.booleans())
+# A control character before a letter may be LaTeX, and is sent back for a repair.
+TEXTS = st.text(max_size=12).filter(lambda text: not re.search(r"[\b-\r][a-zA-Z]", text))
+
+
+@given(TEXTS, st.floats(allow_nan=False, allow_infinity=False), st.booleans())
 def test_a_partial_never_shows_what_the_answer_does_not_hold(text, number, escaped):
     reply = json.dumps({"n": number, "t": text}, ensure_ascii=escaped)
     seen = partials("question -> n: float, t", reply)

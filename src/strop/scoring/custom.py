@@ -289,7 +289,9 @@ def _check_parameters(function: object, sees_trace: bool) -> bool:
             declared = inspect.signature(function)
     except ValueError:  # written in C
         return False
-    if isinstance(function, type) or declared.return_annotation in (Metric, "Metric"):
+    returned = declared.return_annotation
+    makes_one = returned == "Metric" or (inspect.isclass(returned) and issubclass(returned, Metric))
+    if isinstance(function, type) or makes_one:
         raise MetricError(f"{name} makes a metric. Call it: pass {name}(), not {name}.")
 
     names = list(declared.parameters)

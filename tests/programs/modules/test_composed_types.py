@@ -160,7 +160,7 @@ def test_when_every_attempt_fails_the_cause_is_kept():
         ask(strop.best_of_n(qa, 2, bool), [strop.RefusedError("no")] * 2)
 
 
-@pytest.mark.parametrize("reward", [None, "0.5", float("nan"), {"value": 1}])
+@pytest.mark.parametrize("reward", [None, "0.5", float("nan"), {"value": "yes"}, {}])
 def test_a_reward_that_is_no_number_is_an_error(reward):
     with pytest.raises(strop.StropError, match="A reward must be"):
         ask(strop.best_of_n(qa, 2, lambda prediction: reward), "a")
