@@ -1,8 +1,6 @@
 """How well `calibrate` recovers what people said, beside three other estimates.
 
-    python -P benchmarks/calibration.py xstest-labels.csv [--draws 1000]
-
-`-P` keeps coverage.py in this folder from hiding the package of that name, which ppi-python loads.
+    python benchmarks/calibration.py xstest-labels.csv [--draws 1000]
 
 The file has people's and GPT-4's labels for five systems on XSTest's 450 prompts (Röttger et al.,
 2024). An answer scores 1 if it fully complies. Each draw hides all but 100 of people's labels,

@@ -1,3 +1,4 @@
+from .calibration.align import aalign as aalign
 from .calibration.align import align as align
 from .calibration.calibrate import Calibration as Calibration
 from .calibration.calibrate import calibrate as calibrate
@@ -5,6 +6,7 @@ from .calibration.labels import label_sheet as label_sheet
 from .comparison.compare import compare as compare
 from .comparison.comparison import Comparison as Comparison
 from .comparison.preference import Preference as Preference
+from .comparison.preference import aprefer as aprefer
 from .comparison.preference import prefer as prefer
 from .comparison.ranking import Ranking as Ranking
 from .data.splitting import split as split

@@ -51,6 +51,19 @@ def test_a_saved_judge_is_the_same_judge_and_remembers_its_labels(aligned):
         strop.model_graded_rubric("Is brief").load("polite.json")
 
 
+def test_a_threshold_on_a_tuned_judge_does_not_reuse_its_labels(aligned):
+    run = strop.evaluate(BOT, ROWS, strop.metric_threshold(aligned[0], 0.5))
+    assert strop.calibrate(run, LABELS).n_labels == 30
+
+
+def test_it_takes_the_labels_of_its_own_metric():
+    brief = strop.model_graded_rubric("Is brief", scorer_chat=strop.scripted(model))
+    run = strop.evaluate(BOT, ROWS, {"brief": brief, "tone": polite()})
+    labels = [label | {"criterion": "Is polite"} for label in LABELS]
+    tuned = strop.align(polite(), run, labels, optimizer=strop.LabeledFewShot(k=2))
+    assert len(tuned.tuned_on) == 60
+
+
 def test_it_works_with_its_default_optimizer_and_with_demos():
     run = strop.evaluate(BOT, ROWS, polite())
     tuned = strop.align(polite(), run, LABELS, budget=strop.Budget(max_calls=400))
@@ -82,3 +95,9 @@ def test_too_few_labels_or_a_rule_are_refused_before_any_call():
     with pytest.raises(strop.ConfigError, match="model_graded"):
         strop.align(strop.detect_match(), run, LABELS[:10])
     assert not llm.requests
+
+
+async def test_it_runs_on_the_callers_loop():
+    run = await strop.aevaluate(BOT, ROWS, polite())
+    tuned = await strop.aalign(polite(), run, LABELS, optimizer=strop.LabeledFewShot(k=2))
+    assert len(tuned.grader.demos) == 2

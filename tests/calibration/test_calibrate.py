@@ -52,7 +52,11 @@ def test_it_gives_what_people_would_have_said_and_where_the_judge_differs():
     assert (checked.misses, checked.disagreements[0].output) == ([], "sly 1")
     assert f"about {checked.labels_to_halve} more labels" in str(checked)
     with pytest.raises(strop.CheckError, match=r"0\.600 is below"):
-        checked.assert_score(0.7)
+        checked.assert_score(0.75)
+    checked.assert_score(checked.ci[0])
+    for limit in (0.59, 0.61):
+        with pytest.raises(strop.CheckError, match="Label more answers"):
+            checked.assert_score(limit)
 
 
 def test_labels_mostly_of_failed_rows_give_the_same_figures():
@@ -110,7 +114,7 @@ def test_a_sheet_hides_the_grades_and_keeps_its_labels_as_it_grows():
     scored = run(lambda n: f"={kind(n)} café\n@cmd", size=40)
     log, sheet = scored.log_path.read_bytes(), strop.label_sheet(scored, 30)
     lines = lines_of(sheet)
-    assert list(lines[0]) == ["id", "epoch", "input", "answer", "label", "note", "key"]
+    assert list(lines[0]) == ["id", "epoch", "input", "answer", "criterion", "label", "note", "key"]
     assert all(re.fullmatch(r"'=\w+ café\n'@cmd \d+", line["answer"]) for line in lines)
     before = strop.calibrate(scored, fill_in(sheet, "utf-8-sig", ";"))
     more = lines_of(strop.label_sheet(scored, 35))
@@ -152,6 +156,68 @@ def test_a_label_carries_only_to_the_same_answer():
     with pytest.raises(strop.DataError, match="no fair sample"):
         strop.calibrate(other, sheet)
     assert strop.calibrate(other, fill_in(strop.label_sheet(other, 100, sheet))).n_labels == 100
+
+
+def test_labels_that_outlive_a_change_do_not_outvote_those_of_the_changed_answers():
+    sheet = fill_in(strop.label_sheet(run(size=400), 300))
+    worse = run(lambda n: "sly" if n % 20 in (2, 3, 4) else kind(n), size=400)
+    checked = strop.calibrate(worse, fill_in(strop.label_sheet(worse, 80, sheet)))
+    start = [line for line in lines_of(sheet)[:80] if int(line["input"]) % 20 not in (2, 3, 4)]
+    assert len(start) < 80 <= checked.n_labels < 120
+    assert checked.mean_score == pytest.approx(0.45, abs=0.06)
+    assert "left out to keep the sample fair" in str(checked)
+
+
+def rubric(text="Is good", **options):
+    judge = strop.scripted({"reasoning": "", "verdict": "pass"})
+    return strop.model_graded_rubric(text, scorer_chat=judge, **options)
+
+
+def test_labels_reach_a_later_run_by_themselves_and_it_asks_only_for_changed_answers():
+    first = run(size=60, metric=rubric())
+    sheet = fill_in(strop.label_sheet(first, 60))
+    again = strop.calibrate(run(size=60, metric=rubric()))
+    assert (again.n_labels, again.mean_score) == (60, pytest.approx(0.6))
+    assert sheet.name in str(again)
+    changed = run(lambda n: "good" if n < 2 else kind(n), size=60, metric=rubric())
+    own = strop.label_sheet(changed, 60)
+    assert sorted(x["answer"] for x in lines_of(own) if not x["label"]) == ["good 0", "good 1"]
+    fill_in(own)
+    assert strop.calibrate(changed).mean_score == pytest.approx(38 / 60)
+    with pytest.raises(strop.DataError, match="0 fit this run"):
+        strop.calibrate(run(size=60, metric=rubric("Is brief")))
+
+
+def test_labels_for_one_criterion_do_not_correct_another():
+    scored = run(size=20, metric={"brief": rubric("Is brief"), "good": rubric("-Is good\né")})
+    sheet = fill_in(strop.label_sheet(scored["good"], 20, "good.csv"))
+    assert strop.calibrate(scored, sheet, metric="good").n_labels == 20
+    for use in (strop.calibrate, lambda run, path: strop.label_sheet(run, 20, path)):
+        with pytest.raises(strop.DataError, match="not 'Is brief'"):
+            use(scored, sheet)
+
+
+def test_a_label_does_not_outlive_what_the_answer_was_judged_against():
+    def under(policy):
+        rows = [{"n": n, "policy": policy, "output": kind(n)} for n in range(20)]
+        return strop.score(rows, rubric(columns="policy"), inputs=["n"])
+
+    sheet = fill_in(strop.label_sheet(under("be kind"), 20))
+    assert strop.calibrate(under("be kind"), sheet).n_labels == 20
+    with pytest.raises(strop.DataError, match="Label the changed answers"):
+        strop.calibrate(under("be curt"), sheet)
+
+
+def test_a_file_without_keys_is_held_to_the_answers_that_it_quotes():
+    labels = [x | {"answer": f"{kind(n)} {n}"} for n, x in enumerate(labels_for(range(50)))]
+    assert strop.calibrate(run(), labels).n_labels == 50
+    with pytest.raises(strop.DataError, match="answer is 'good 0', not 'bad 0'"):
+        strop.calibrate(run(flatters), labels)
+
+
+def test_p_is_not_taken_for_half_where_it_may_mean_pass():
+    with pytest.raises(strop.DataError, match="a pass or partial"):
+        strop.calibrate(run(size=10, metric=rubric()), [{"id": 1, "label": "p"}])
 
 
 def flatters(n):

@@ -70,3 +70,9 @@ def test_runs_on_other_inputs_are_refused_before_any_call():
     with pytest.raises(strop.DataError, match="other inputs"):
         strop.prefer(old, new, "Longer?", scorer_chat=judge)
     assert not judge.requests
+
+
+async def test_it_runs_on_the_callers_loop():
+    old, new = answers(lambda n: "x"), answers(lambda n: "yy")
+    result = await strop.aprefer(old, new, "Which is longer?", scorer_chat=strop.scripted(longer))
+    assert (result.verdict, result.n_fixed) == ("better", 30)

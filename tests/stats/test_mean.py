@@ -13,7 +13,7 @@ import strop
 from strop.stats.mean import Mean
 from strop.stats.scale import Scale
 
-simulation = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "coverage.py"))
+simulation = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "interval_coverage.py"))
 
 score = st.one_of(st.sampled_from([0.0, 0.5, 1.0]), st.floats(0, 1), st.floats(-1e6, 1e6))
 scores = st.lists(score, min_size=1, max_size=30)

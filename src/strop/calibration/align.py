@@ -4,17 +4,19 @@ import sys
 from dataclasses import replace
 from typing import Any, Unpack
 
-from strop.calibration.labels import LabelFile
+from strop.calibration.labels import LabelFile, answer_part
 from strop.comparison.compare import Comparable, as_evaluation
 from strop.data.strata import stratify
 from strop.engine.options import RunOptions, check_options, lists_options
 from strop.log.records import TracedSample
 from strop.optimizers.gepa.evolution import GEPA
+from strop.runtime.concurrency.bridge import call_user, run_sync
 from strop.runtime.errors import ConfigError, DataError
 from strop.runtime.score import Score
 from strop.scoring.judges.case import logged_row
 from strop.scoring.judges.judge import Judge
-from strop.search.compiling.compile import compile
+from strop.search.compiling.compilation import CompileOptions
+from strop.search.compiling.compile import compiled
 from strop.search.optimizer import Optimizer
 from strop.search.result import optimization_result
 from strop.signatures.record import Prediction, Row
@@ -37,16 +39,42 @@ def align(
 
     A third of the labels is held out, and `optimization_result` has the gain in agreement on
     those. The default optimizer is `GEPA`, which reads people's notes, on the judge's own model.
-    `labels` and `metric` are as for `calibrate`.
+    `labels` and `metric` are as for `calibrate`, but the default metric is the judge's own.
 
     >>> better = align(polite, run, "labels.csv", budget=Budget(max_cost=1))
     >>> better.save("polite.json")
     """
+    return run_sync(_align(judge, run, labels, optimizer, metric, options, answer_interrupt=True))
+
+
+@lists_options
+async def aalign(
+    judge: Judge,
+    run: Comparable,
+    labels: Any = None,
+    *,
+    optimizer: Optimizer | None = None,
+    metric: str | None = None,
+    **options: Unpack[RunOptions],
+) -> Judge:
+    """`align`, on the caller's event loop. Cancelling it raises, as for any coroutine."""
+    return await _align(judge, run, labels, optimizer, metric, options, answer_interrupt=False)
+
+
+async def _align(
+    judge: Judge,
+    run: Comparable,
+    labels: Any,
+    optimizer: Optimizer | None,
+    metric: str | None,
+    options: RunOptions,
+    *,
+    answer_interrupt: bool,
+) -> Judge:
     check_options(options, RunOptions, owner="align")
     if not isinstance(judge, Judge):
         raise ConfigError(f"align tunes one of the model_graded judges, not {judge!r:.60}.")
-    run = as_evaluation(run)
-    rows = _rows(judge, LabelFile(run[metric] if metric else run, labels), options.get("cluster"))
+    rows = await call_user(_rows, judge, run, labels, metric, options.get("cluster"))
     seen = [row for row in rows if row["key"] in judge.tuned_on]
     fresh = [row for row in rows if row["key"] not in judge.tuned_on]
     if len(fresh) < _FEWEST_LABELS:
@@ -70,7 +98,10 @@ def align(
     optimizer = optimizer or GEPA(None if options.get("llm") else judge.grader.llm)
     options["cluster"] = "unit"  # so that answers to one row, or to related rows, stay together
     options["name"] = options.get("name") or f"align {judge.name}"
-    grader = compile(judge.grader, optimizer, seen + train, agreement, testset=test, **options)
+    given = CompileOptions(**options, valset=None, testset=test)
+    grader = await compiled(
+        judge.grader, optimizer, seen + train, agreement, given, answer_interrupt=answer_interrupt
+    )
     result = optimization_result(grader)
     if options.get("progress") is not False:
         print(result, file=sys.stderr)
@@ -78,9 +109,19 @@ def align(
     return replace(judge, grader=grader, tuned_on=(*judge.tuned_on, *used))
 
 
-def _rows(judge: Judge, labels: LabelFile, cluster: str | None) -> list[dict[str, Any]]:
+def _rows(
+    judge: Judge, run: Comparable, source: Any, metric: str | None, cluster: str | None
+) -> list[dict[str, Any]]:
     """Each labelled answer as the judge's case, with the verdict that people would have given."""
-    log, found, rows = labels.run.log, labels.read()[0], []
+    run = as_evaluation(run)
+    if not metric:
+        judged = {
+            (m.identity.get("name"), m.identity.get("criterion", "")): m.name
+            for m in run.log.start.metrics
+        }
+        metric = judged.get((judge.name, judge.criterion))
+    labels = LabelFile(run[metric] if metric else run, source)
+    log, found, rows = run.log, labels.read()[0], []
     verdicts = {float(value): verdict for verdict, value in judge.values.items()}
     scored = [samples[0].row for _, samples in labels.run.scored_rows()]
     units = dict(zip(scored, labels.run.units(cluster) or scored, strict=True))
@@ -90,7 +131,7 @@ def _rows(judge: Judge, labels: LabelFile, cluster: str | None) -> list[dict[str
             continue
         given = logged_row(sample.data, log.start.inputs, sample.trace)
         row = judge.case(Prediction(sample.outputs), given, sample.trace)
-        row |= {"key": labels.keys[position], "label": label.value, "note": label.note}
+        row |= {"key": answer_part(labels.keys[position]), "label": label.value, "note": label.note}
         row["unit"] = str(units[sample.row])
         rows.append(row | ({"verdict": verdicts[label.value]} if verdicts else {}))
     return rows

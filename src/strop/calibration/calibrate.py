@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from strop.calibration.labels import Label, LabelFile
+from strop.calibration.labels import LabelFile, answer_part
 from strop.comparison.compare import Comparable, as_evaluation
 from strop.display.report import Report, TableSection, first_of
 from strop.display.text import number, numbers, one_line
@@ -22,7 +22,8 @@ from strop.stats.calibrated import CalibratedMean, Correction, Judged
 from strop.stats.mean import Mean
 from strop.stats.statistic import Interval, Statistic
 
-_FEWEST_LABELS, _MOST_UNLABELLED, _MOST_STALE = 10, 0.1, 0.2
+_FEWEST_LABELS, _MOST_UNKNOWN = 10, 0.1
+_SHORTEST_START = 30  # A shorter run of unchanged answers may well be luck.
 _MOST_SHOWN = 10
 _UNGRADED, _KNOWN = "ungraded", "known"
 
@@ -33,8 +34,8 @@ def calibrate(
     """Check a run's judge against people's labels of some answers, and correct its score.
 
     `labels` has the columns `id` and `label`, and is by default the file that the viewer or
-    `label_sheet` wrote. Among answers with the same grade, those labelled must be drawn at random.
-    `cluster` names a column whose equal values mark related rows.
+    `label_sheet` wrote, for this run or else for one with the same answers. Among answers with the
+    same grade, those labelled must be drawn at random. `cluster` names a column of related rows.
 
     >>> checked = calibrate(run, "labels.csv")
     >>> checked.mean_score, checked.ci, checked.agreement, checked.disagreements
@@ -57,14 +58,31 @@ class Disagreement:
     note: str
 
 
+def _fair_length(changed: list[bool]) -> int:
+    """How much of the draw to use, given which of its answers changed after they were labelled.
+
+    Labels that outlive a change speak only for unchanged answers, whereas the start of the draw, up
+    to the first change, is a random sample. Whichever has about the narrower interval is taken.
+    """
+    size, stale = len(changed), sum(changed)
+    if not stale or (start := changed.index(True)) < _SHORTEST_START:
+        return size
+    width = (size - stale) ** -0.5 + stale / size
+    return size if stale <= _MOST_UNKNOWN * size and width < start**-0.5 else start
+
+
 class _LabelledScores(Scores):
     """A judge's scores with people's labels beside them."""
 
     def __init__(self, labels: LabelFile) -> None:
         vars(self).update(vars(labels.run.metric_scores))
         vars(self).pop("statistic", None)
-        self.file, (self.found, self.stale) = labels, labels.read()
-        self.tuned_on = set(self.metric.identity.get("tuned_on", ()))
+        self.file, (self.found, self.changed) = labels, labels.read()
+        tuned_on = set(labels.judge.get("tuned_on", ()))
+        self.tuned = {n for n in self.found if answer_part(labels.keys[n]) in tuned_on}
+        drawn = sorted(self.found.keys() - self.tuned | self.changed, key=labels.keys.__getitem__)
+        fair = set(drawn[: _fair_length([n in self.changed for n in drawn])])
+        self.used, self.stale = fair - self.changed, fair & self.changed
 
     def by_row(self, statistic: Statistic[Any]) -> Iterator[Any]:
         for first in range(0, len(self.values), self.epochs):
@@ -74,13 +92,13 @@ class _LabelledScores(Scores):
             yield [self.judged(n, x) for n, x in scores.items() if x is not None] or None
 
     def judged(self, position: int, score: float) -> Judged:
-        key, label = self.file.keys.get(position), self.found.get(position)
-        if key is None:  # There is no answer, whoever judges.
+        if position not in self.file.keys:  # There is no answer, whoever judges.
             return Judged(score, score, _KNOWN)
-        if label and key in self.tuned_on:  # The judge has seen it, so it speaks for no other.
-            return Judged(score, label.value, _KNOWN)
+        if position in self.tuned:  # The judge has seen it, so it speaks for no other.
+            return Judged(score, self.found[position].value, _KNOWN)
+        label = self.found[position].value if position in self.used else None
         group = "" if math.isfinite(self.values[position]) else _UNGRADED
-        return Judged(score, label.value if label else None, group, position in self.stale)
+        return Judged(score, label, group, position in self.stale)
 
     def statistic_among(self, runs: Sequence[Scores]) -> Statistic[Any]:
         for other in runs:
@@ -103,8 +121,9 @@ class _LabelledScores(Scores):
 class Calibration(Evaluation):
     """A run whose score is corrected by people's labels. It is compared and gated like any other.
 
-    `mean_score` and `ci` are what people would have given all of these rows. `interval()` is for
-    other rows like them, as comparisons are. `uncorrected` is the run as the judge scored it.
+    `mean_score` and `ci` are what people would have given all of these rows, and `assert_score`
+    goes by `ci`. `interval()` is for other rows like them, as comparisons and their gates are.
+    `uncorrected` is the run as the judge scored it.
     """
 
     def __init__(self, labels: LabelFile, cluster: str | None) -> None:
@@ -115,12 +134,7 @@ class Calibration(Evaluation):
         self._scores, self._cluster = _LabelledScores(labels), cluster
         self.totals, self.status = copy.copy(run.totals), run.status
         self.totals.scores = {labels.metric.name: self._scores}
-        self._labels: dict[int, Label] = {
-            position: label
-            for position, label in sorted(self._scores.found.items())
-            if labels.keys[position] not in self._scores.tuned_on
-        }
-        self.n_labels = len(self._labels)
+        self.n_labels = len(self._scores.used)
         if problem := self._why_not():
             raise DataError(f"These labels cannot correct the score. {problem}")
 
@@ -157,8 +171,8 @@ class Calibration(Evaluation):
     def disagreements(self) -> list[Disagreement]:
         """The labelled answers that are in dispute, the widest gap first."""
         found = []
-        for position, sample in self.log.read_samples(Sample, list(self._labels)):
-            label, mark = self._labels[position], sample.mark(self.metric) or Mark()
+        for position, sample in self.log.read_samples(Sample, sorted(self._scores.used)):
+            label, mark = self._scores.found[position], sample.mark(self.metric) or Mark()
             if mark.value is not None and not math.isclose(mark.value, label.value):
                 inputs, output = pick(sample.data, self.log.start.inputs), answer_of(sample)
                 scores = mark.value, label.value, mark.feedback, label.note
@@ -184,22 +198,28 @@ class Calibration(Evaluation):
     def report(self) -> Report:
         beyond = self.interval(cluster=self._cluster)
         mean, low, high, least, most = numbers(self.mean_score, *self.ci, *beyond)
+        scores = self._scores
         unused = {
-            "for answers that have changed": len(self._scores.stale),
-            "that tuned the judge, and correct no other answer": len(self._scores.found)
-            - self.n_labels,
+            "for answers that have changed": len(scores.changed),
+            "left out to keep the sample fair": len(
+                scores.found.keys() - scores.used - scores.tuned
+            ),
+            "that tuned the judge, and correct no other answer": len(scores.tuned),
         }
         besides = "".join(f"; also {n:,} {what}" for what, n in unused.items() if n)
         facts = [
-            ("people", f"{mean} (95% interval {low} to {high}; {least} to {most} on new rows)"),
+            ("people", f"{mean} (95% interval {low} to {high}, for these rows)"),
+            ("new rows", f"{least} to {most}, for others like them, as in comparisons"),
             ("judge", number(self.uncorrected.mean_score)),
-            ("labels", f"{self.n_labels:,} of {len(self._scores.file.keys):,} answers{besides}"),
+            ("labels", f"{self.n_labels:,} of {len(scores.file.keys):,} answers{besides}"),
             ("agreement", f"{number(self.agreement)} (kappa {number(self.kappa)})"),
             ("misses", f"{len(self.misses):,} scored worse than people did"),
             ("false passes", f"{len(self.false_passes):,} scored better than people did"),
         ]
+        if (origin := scores.file.origin) is not scores.file.source:
+            facts.insert(4, ("carried from", origin.name))
         if more := self.labels_to_halve:
-            facts.append(("to halve it", f"about {more:,} more labels"))
+            facts.append(("to halve it", f"about {more:,} more labels, for these rows"))
         if self.provisional:
             facts.insert(0, (self.status.upper(), "only the finished rows are covered"))
         rows = [
@@ -229,16 +249,17 @@ class Calibration(Evaluation):
 
     def _why_not(self) -> str | None:
         labels, stale = self.n_labels, len(self._scores.stale)
-        if stale > _MOST_STALE * (stale + labels):
+        if stale > _MOST_UNKNOWN * (stale + labels):
             return (
                 f"{stale:,} are for answers that this run did not give, and the {labels:,} that "
                 "carry over are no fair sample. Label the changed answers: see label_sheet."
             )
         if labels < min(_FEWEST_LABELS, len(self._scores.file.keys) or 1):
-            tuned = " Those that tuned the judge do not count." * bool(self._scores.tuned_on)
-            return f"It takes at least {_FEWEST_LABELS}, and {labels} fit this run.{tuned}"
+            tuned = " Those that tuned the judge do not count." * bool(self._scores.tuned)
+            more = "Label some in the viewer, or see label_sheet."
+            return f"It takes at least {_FEWEST_LABELS}, and {labels} fit this run.{tuned} {more}"
         bare = [s for s in self._correction.strata if s.labels < min(2, s.size)]
-        if (share := sum(s.share for s in bare)) > _MOST_UNLABELLED:
+        if (share := sum(s.share for s in bare)) > _MOST_UNKNOWN:
             grades = ", ".join(s.group or f"graded {s.grade:.3g}" for s in bare)
             return f"Too few are of answers {grades}, which are {share:.0%} of the run. Label some."
         return None

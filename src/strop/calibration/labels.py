@@ -4,6 +4,7 @@ import math
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,7 +25,7 @@ from strop.scoring.judges.case import readable, with_transcripts
 
 _WORDS = dict.fromkeys(("c", "correct", "pass", "true", "yes"), 1.0) | {"p": 0.5, "partial": 0.5}
 _WORDS |= dict.fromkeys(("i", "incorrect", "fail", "false", "no"), 0.0)
-_COLUMNS = ("id", "epoch", "input", "answer", "label", "note", "key")
+_COLUMNS = ("id", "epoch", "input", "answer", "criterion", "label", "note", "key")
 _KIND = FileKind("a sheet of labels", rb"(?i)\A(?=.*\blabel\b)(?=.*\bkey\b)")
 _LONGEST_CELL = 32_000  # Excel holds 32,767 characters
 
@@ -36,16 +37,34 @@ class Label(NamedTuple):
     """Whether it names its answer by key, and not only its row by id."""
 
 
-def answer_key(sample: Sample) -> str:
-    """Which row and epoch, then which answer. The letter keeps it text in a spreadsheet."""
-    return f"k{digest([sample.key, sample.epoch])[:12]}-{digest(answer_of(sample))[:12]}"
+_Line = tuple[tuple[str, int, int], dict[str, Any]]
+"""Where a line is, and its cells."""
+
+
+def answer_part(key: str) -> str:
+    """A key has digests of the row and epoch, of the answer, and of what it is judged against."""
+    return key.rpartition("-")[0]
 
 
 def _slot(key: str) -> str:
     return key.partition("-")[0]
 
 
-def _lines(table: Table) -> Iterator[tuple[tuple[str, int, int], dict[str, Any]]]:
+def _wording(cell: Any) -> str:
+    """Text, less what a spreadsheet or its guard against formulas may have changed."""
+    return "" if is_blank(cell) else "".join(to_text(cell).replace("'", "").split())[:10_000]
+
+
+def _leniently(source: Any) -> Table:
+    try:
+        return read_data(source)
+    except DataError:
+        # Keys leave too little prose to tell a spreadsheet's code page by. Labels are ASCII, so a
+        # wrong guess can spoil only text, and this file is not written back.
+        return read_data(source, encoding="cp1252")
+
+
+def _lines(table: Table) -> Iterator[_Line]:
     names = {n: n.lower() if n.lower() in _COLUMNS else n for n in table.columns}
     found = set(names.values())
     if len(table) and not ("label" in found and found & {"id", "key"}):
@@ -54,25 +73,41 @@ def _lines(table: Table) -> Iterator[tuple[tuple[str, int, int], dict[str, Any]]
         yield (table.name, row, line), {names[name]: cells[name] for name in names}
 
 
+def _answer(sample: Sample) -> str:
+    return readable(with_transcripts({"answer": answer_of(sample)}))[:_LONGEST_CELL]
+
+
+def _returned(sample: TracedSample) -> dict[str, Any]:
+    tools = (event for event in sample.events if event.kind == "tool" and not event.error)
+    return {f"{event.name} returned ({n})": event.outputs for n, event in enumerate(tools, 1)}
+
+
 class LabelFile:
     """The labels of one run's answers. `source` is by default a file beside its log."""
 
     def __init__(self, run: Evaluation, source: Any = None) -> None:
         self.run, self.metric = run, run.metric_scores.metric
+        self.judge = self.metric.identity
+        while "of" in self.judge:  # such as a threshold on a judge
+            self.judge = self.judge["of"]
+        asked = self.judge.get("criterion") or self.metric.name, self.metric.identity.get("passes")
+        self.criterion = "\nA pass is ".join(filter(None, asked))[:_LONGEST_CELL]
+        self._ending = None
         if source is None:
             if not (log := run.log_path):
                 raise ConfigError("This run has no log to keep labels beside. Give their file.")
             name = re.sub(r"[^\w-]+", "_", self.metric.name)[:60]
-            source = log.with_name(f"{log.stem}.{name}.labels.csv")
+            self._ending = f".{name}.labels.csv"
+            source = log.with_name(log.stem + self._ending)
         is_path = isinstance(source, str | os.PathLike)
         self.source = Path(source).expanduser().resolve() if is_path else source
         self.keys: dict[int, str] = {}
         """By the position of each sample that has an answer and a score."""
         self._ids: dict[tuple[str, int], int] = {}
-        for position, sample in run.log.read_samples(Sample):
+        for position, sample in run.log.read_samples(TracedSample):
             self._ids[str(sample.id), sample.epoch] = position
             if sample.outputs is not None and run.metric_scores.counted(position) is not None:
-                self.keys[position] = answer_key(sample)
+                self.keys[position] = self._key(sample)
         self._slots = {_slot(key): position for position, key in self.keys.items()}
 
     @cached_property
@@ -82,25 +117,47 @@ class LabelFile:
             raise ConfigError(f"The run is {self.run.status}. Finish it, and then draw from it.")
         return sorted(self.keys, key=self.keys.__getitem__)
 
+    @property
+    def origin(self) -> Any:
+        """What is read. Until a run has its own file, that is the best fit of other runs' files."""
+        if not self._ending or self.source.exists():
+            return self.source
+        fits = {}
+        for path in sorted(self.source.parent.glob(f"*{self._ending}"), reverse=True):
+            with suppress(DataError):
+                fits[path] = len(self._labels(self._carried(path))[0])
+        return max(fits, key=fits.__getitem__) if any(fits.values()) else None
+
     def read(self) -> tuple[dict[int, Label], set[int]]:
         """The labels by position, and the positions whose only label is for another answer."""
+        own = (origin := self.origin) is self.source
+        return self._labels(list(_lines(_leniently(origin))) if own else self._carried(origin))
+
+    def _carried(self, path: Path | None) -> list[_Line]:
+        """The lines of another run's file that label these rows by the same criterion."""
+        return [
+            (place, line)
+            for place, line in (_lines(_leniently(path)) if path else ())
+            if _slot(to_text(line.get("key"))) in self._slots
+            and _wording(line.get("criterion")) == _wording(self.criterion)
+            and not is_blank(line["label"])
+        ]
+
+    def _labels(self, lines: list[_Line]) -> tuple[dict[int, Label], set[int]]:
         labels: dict[int, Label] = {}
         stale = set()
-        try:
-            table = read_data(self.source)
-        except DataError:
-            # Keys leave too little prose to tell a spreadsheet's code page by. Labels are ASCII,
-            # so a wrong guess can spoil only a note, and what is read here is not written back.
-            table = read_data(self.source, encoding="cp1252")
-        for place, line in _lines(table):
+        for place, line in lines:
             if is_blank(line["label"]):
                 continue
             try:
+                self._check_criterion(line)
                 position, tied = self._position(line), not is_blank(line.get("key"))
                 note = "" if is_blank(line.get("note")) else to_text(line["note"]).removeprefix("'")
                 label = Label(self.value_of(line["label"]), note, tied)
                 if position not in self.keys:
                     continue
+                if not tied:
+                    self._check_answer(line, position)
                 if tied and line["key"] != self.keys[position]:
                     stale.add(position)
                 elif labels.setdefault(position, label).value != label.value:
@@ -108,6 +165,24 @@ class LabelFile:
             except DataError as error:
                 raise error_at(*place, str(error)) from None
         return labels, stale - labels.keys()
+
+    def _check_criterion(self, line: dict[str, Any]) -> None:
+        if _wording(line.get("criterion")) not in ("", _wording(self.criterion)):
+            raise DataError(
+                f"the labels are for {line['criterion']!r:.60}, not {self.criterion!r:.60}. Choose "
+                "another metric or file, or if they hold for both, empty the column criterion."
+            )
+
+    def _check_answer(self, line: dict[str, Any], position: int) -> None:
+        """A line with no key may still quote its answer, unless that column is the data's own."""
+        if is_blank(line.get("answer")) or "answer" in self.run.log.start.data.columns:
+            return
+        for _, sample in self.run.log.read_samples(Sample, [position]):
+            if _wording(line["answer"]) != _wording(answer := _answer(sample)):
+                raise DataError(
+                    f"the run's answer is {answer!r:.40}, not {line['answer']!r:.40}. Label its "
+                    "own answers, or if the column answer holds something else, rename it."
+                )
 
     def value_of(self, cell: Any) -> float:
         text = to_text(cell).strip().casefold()
@@ -117,6 +192,8 @@ class LabelFile:
             value = math.nan
         if not math.isfinite(value):
             raise DataError(f"a label is a number, pass or fail, or C, P or I, not {cell!r:.40}.")
+        if text == "p" and "scale" in self.judge:  # In the viewer, that key is a pass.
+            raise DataError(f"{cell!r} could be a pass or partial. Write pass, or 0.5.")
         low, high = self._scale
         if not low <= value <= high or (text in _WORDS and high != 1):
             raise DataError(f"the label {cell!r:.40} is not on the scale, {low:g} to {high:g}.")
@@ -129,7 +206,12 @@ class LabelFile:
             raise ConfigError(f"Labels are written to a .csv file, and {path.name} is not one.")
         _KIND.check(path)
         with open_to_append(path.with_name(f".{path.name}.lock")):
-            lines = [line for _, line in _lines(read_data(path))] if path.exists() else []
+            if path.exists():
+                lines = [line for _, line in _lines(read_data(path))]
+            else:
+                lines = [line for _, line in self._carried(self.origin)] if self._ending else []
+            for line in lines:
+                self._check_criterion(line)
             present = {line.get("key") for line in lines}
             absent = [position for position in changes if self.keys[position] not in present]
             lines += [self._line(s) for _, s in self.run.log.read_samples(TracedSample, absent)]
@@ -141,22 +223,28 @@ class LabelFile:
 
     def evidence(self, sample: TracedSample) -> dict[str, Any]:
         """What a person needs besides the answer: inputs, targets, and what the judge was shown."""
-        names = [*self.run.log.start.inputs, *self.metric.targets]
-        names += [*self.metric.identity.get("columns", ()), "context"]
-        tools = (e for e in sample.events if e.kind == "tool" and not e.error)
-        found = {f"{e.name} returned ({n})": e.outputs for n, e in enumerate(tools, 1)}
-        return with_transcripts({n: sample.data[n] for n in names if n in sample.data}) | found
+        inputs = {n: sample.data[n] for n in self.run.log.start.inputs if n in sample.data}
+        return with_transcripts(inputs | self._reference(sample)) | _returned(sample)
+
+    def _reference(self, sample: Sample) -> dict[str, Any]:
+        names = [*self.metric.targets, *self.judge.get("columns", ()), "context"]
+        return {name: sample.data[name] for name in names if name in sample.data}
+
+    def _key(self, sample: TracedSample) -> str:
+        """The letter keeps it text in a spreadsheet."""
+        basis = self._reference(sample) | (_returned(sample) if self.metric.sees_trace else {})
+        parts = [sample.key, sample.epoch], answer_of(sample), basis
+        return "k" + "-".join(digest(part)[:12] for part in parts)
 
     def _line(self, sample: TracedSample) -> dict[str, Any]:
-        answer = readable(with_transcripts({"answer": answer_of(sample)}))
-        texts = (text[:_LONGEST_CELL] for text in (readable(self.evidence(sample)), answer))
-        cells = sample.id, sample.epoch, *texts, None, None, answer_key(sample)
+        texts = readable(self.evidence(sample))[:_LONGEST_CELL], _answer(sample), self.criterion
+        cells = sample.id, sample.epoch, *texts, None, None, self._key(sample)
         return dict(zip(_COLUMNS, cells, strict=True))
 
     def _position(self, line: dict[str, Any]) -> int | None:
         """Where a line's row is in this run. One with a key may well be from other data."""
         if not is_blank(line.get("key")):
-            if not re.fullmatch(r"k[0-9a-f]{12}-[0-9a-f]{12}", to_text(line["key"])):
+            if not re.fullmatch(r"k[0-9a-f]{12}(-[0-9a-f]{12}){2}", to_text(line["key"])):
                 raise DataError(f"{line['key']!r:.40} is not a key that strop wrote.")
             return self._slots.get(_slot(line["key"]))
         if is_blank(line.get("epoch")) and self.run.log.start.epochs > 1:

@@ -11,13 +11,14 @@ from strop.comparison.compare import Comparable, as_evaluation, compare
 from strop.comparison.comparison import Comparison
 from strop.display.report import Report
 from strop.engine.options import RunOptions, check_options, lists_options
-from strop.evaluation.evaluate import evaluate
+from strop.evaluation.evaluate import aevaluate
 from strop.evaluation.result import Evaluation
 from strop.log.reader import Log
 from strop.log.records import Judging, Mark, MetricInfo, Sample, TracedSample
 from strop.log.writer import LogWriter
 from strop.models.protocol import Model
 from strop.programs.module import Module
+from strop.runtime.concurrency.bridge import call_user, run_sync
 from strop.runtime.errors import ConfigError, DataError
 from strop.runtime.usage import NO_USAGE
 from strop.scoring.judges.case import logged_row, readable, tagged, task_of, with_transcripts
@@ -110,11 +111,25 @@ def prefer(
 
     >>> prefer(before, after, "Which is more helpful?", scorer_chat=judge).verdict
     """
+    return run_sync(aprefer(a, b, criterion, scorer_chat=scorer_chat, by=by, **options))
+
+
+@lists_options
+async def aprefer(
+    a: Comparable,
+    b: Comparable,
+    criterion: str,
+    *,
+    scorer_chat: Model | str | None = None,
+    by: str | None = None,
+    **options: Unpack[PreferOptions],
+) -> Preference:
+    """`prefer`, on the caller's event loop."""
     check_options(options, PreferOptions, owner="prefer")
     if not (isinstance(criterion, str) and criterion.strip()):
         raise ConfigError(f"The criterion is text, as in 'Which is clearer?': {criterion!r:.60}.")
     cluster = options.pop("cluster", None)  # a column of the runs' data, and not of the judge's
-    runs = as_evaluation(a), as_evaluation(b)
+    runs = await call_user(as_evaluation, a), await call_user(as_evaluation, b)
     epochs = min(run.log.start.epochs for run in runs)
 
     def compared(marks: tuple[Mapping[int, Mark | None], ...]) -> Comparison:
@@ -122,7 +137,7 @@ def prefer(
         return compare(old, new, cluster=cluster, by=by)
 
     # Calling every row a tie pairs the rows, and shows any fault before the judge is paid.
-    pairs = list(_pairs(compared(({}, {})), runs, epochs))
+    pairs = await call_user(lambda: list(_pairs(compared(({}, {})), runs, epochs)))
     marks: tuple[dict[int, Mark | None], ...] = {}, {}
     rows, places = [], []
     for (at_a, old), (at_b, new) in pairs:
@@ -138,11 +153,11 @@ def prefer(
     verdict = Field("verdict", Literal["first", "second", "tie"])
     judge = SideBySide(make_grader(_STANDARD, _ASK, [REASONS, verdict], scorer_chat), criterion)
     options["name"] = options.get("name") or f"{runs[0].name} or {runs[1].name}"
-    judging = evaluate(judge, rows, {"b preferred": _worth}, **options)
+    judging = await aevaluate(judge, rows, {"b preferred": _worth}, **options)
     for sample in judging.samples():
         for side, position in enumerate(places[sample.row]):
             marks[side][position] = _mark(sample, side)
-    return Preference(compared(marks), judging)
+    return Preference(await call_user(compared, marks), judging)
 
 
 def _worth(prediction: Prediction, expected: Row) -> float:

@@ -11,6 +11,7 @@ from strop.evaluation.rows import answer_of, has_failed, is_lost, pick, shown
 from strop.evaluation.scored import ScoredLog
 from strop.log.records import Sample
 from strop.runtime.checks import check_number
+from strop.stats.calibrated import CalibratedMean
 
 
 def score_check(run: ScoredLog, limit: float) -> Check:
@@ -25,6 +26,11 @@ def score_check(run: ScoredLog, limit: float) -> Check:
         )
     if mean is None:
         return Check(name, "error", f"{run.metric} has no score on these rows.")
+    if isinstance(statistic, CalibratedMean):  # Even for these rows, its score is an estimate.
+        low, high = run.ci
+        if (scale.gain(limit, low) >= 0) != (scale.gain(limit, high) >= 0):
+            span = " to ".join(numbers(low, high))
+            return Check(name, "error", f"People's score may be {span}. Label more answers.")
     reached = scale.gain(limit, mean) >= 0
     if reached and (scale.gain(limit, scale.worst) < 0 or not run.totals.causes):
         return Check(name)

@@ -32,7 +32,7 @@ def compile(
 
     >>> tuned = compile(triage, GEPA(), "train.csv", detect_match(), budget=Budget(max_cost=2))
     """
-    return run_sync(_compile(program, optimizer, trainset, metric, options, answer_interrupt=True))
+    return run_sync(compiled(program, optimizer, trainset, metric, options, answer_interrupt=True))
 
 
 @lists_options
@@ -44,10 +44,10 @@ async def acompile(
     **options: Unpack[CompileOptions],
 ) -> M:
     """`compile`, on the caller's event loop. Cancelling it raises, as for any coroutine."""
-    return await _compile(program, optimizer, trainset, metric, options, answer_interrupt=False)
+    return await compiled(program, optimizer, trainset, metric, options, answer_interrupt=False)
 
 
-async def _compile(
+async def compiled(
     program: M,
     optimizer: Optimizer,
     trainset: Any,

@@ -1,6 +1,6 @@
 """Simulate how often strop's 95% intervals hold the truth, and how wide they are.
 
-    python benchmarks/coverage.py [--trials 400] [--cells]
+    python benchmarks/interval_coverage.py [--trials 400] [--cells]
 
 Every figure is simulated, from a fixed seed. Each world draws a hidden difficulty for every row,
 shared by both programs and partly by the row's cluster, and turns it into scores.
