@@ -2,7 +2,7 @@
 
 Answers are put in strata by the judge's grade, and each stratum is corrected by the mean error of
 its own labelled answers. So it does not matter which strata people looked at most, as long as the
-labels within each were drawn at random. docs/judges.md gives the coverage.
+labels within each were drawn at random. docs/measurements.md gives the coverage.
 """
 
 import math

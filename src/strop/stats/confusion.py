@@ -3,7 +3,7 @@
 Intervals come from the Bayesian bootstrap (Rubin, 1981), which weights the units at random. Alone
 it collapses when a rare label has no errors. So each end is drawn with one more unit, the one that
 would move the figure furthest that way. For recall this is exactly Clopper and Pearson's interval,
-and for its difference the sign test. docs/metrics.md gives the coverage.
+and for its difference the sign test. docs/measurements.md gives the coverage.
 """
 
 import math

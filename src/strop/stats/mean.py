@@ -5,7 +5,7 @@ rows not yet seen: 25 right answers have none. They get Wilson's interval, widen
 in a range. Measurements spread out, and get Student's, stretched towards their long tail. The
 two are blended by how coarse the scores are, so that no small change in the data makes an
 interval jump. That caution costs power, so where Student's test shows a difference, the end that
-faces 0 is Student's. docs/compare.md gives the coverage and the power.
+faces 0 is Student's. docs/measurements.md gives the coverage and the power.
 """
 
 import math
