@@ -77,9 +77,16 @@ def test_a_template_saved_before_jinja_was_read_sends_what_it_did(template, sent
         assert turn.content.splitlines()[0] == sent
 
 
-@each_version("sample.search.json")
-def test_a_search_record_opens(folder):
-    record = read_search(folder / "sample.search.json")
+def test_a_search_record_of_version_2_opens():
+    record = read_search(FORMATS / "v2" / "sample.search.json")
+    assert (record.version, record.verdict, record.saving.holds) == (2, "cheaper", True)
+    assert record.saving.share == pytest.approx(0.9)
+    assert record.trials[record.chosen].cost_per_row == pytest.approx(record.saving.after)
+    assert record.state(record.chosen)[""]["model"]["name"] == "small"
+
+
+def test_a_search_record_of_version_1_opens():
+    record = read_search(FORMATS / "v1" / "sample.search.json")
     assert (record.verdict, record.held_out.difference) == ("better", 1)
     assert len(record.state(record.chosen)[""]["demos"]) == 1
 

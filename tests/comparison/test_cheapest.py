@@ -1,3 +1,5 @@
+import pytest
+
 import strop
 
 ROWS = [{"n": str(n), "target": "yes"} for n in range(300)]
@@ -29,3 +31,17 @@ def test_without_prices_none_is_the_cheapest():
     ranking = strop.compare(*(run(name, None, 0) for name in "abc"))
     assert ranking.cheapest() is None
     assert "cheapest" not in str(ranking)
+
+
+def test_a_row_that_the_provider_failed_is_not_a_free_answer():
+    def answer(request):
+        if int(request.text.split()[-1]) % 2:
+            raise strop.ProviderError("down")
+        return "yes"
+
+    llm, program = strop.scripted(answer, price=(10, 10)), strop.module("n -> answer")
+    patchy = strop.evaluate(program, ROWS, strop.detect_match(), llm=llm, progress=False)
+    whole, half = strop.compare(run("big", 10, 0), patchy).usage["cost"]
+    assert half == pytest.approx(whole)
+    best = strop.optimize_grid(program, ROWS[:40], strop.detect_match(), {"seed": [1, 2]}, llm=llm)
+    assert strop.optimization_result(best).trials.cost_per_row[0] == pytest.approx(whole)

@@ -71,14 +71,14 @@ class Side:
 
     def per_answer(self) -> dict[str, float | None]:
         """The solver's mean cost, tokens and latency. Unknown is `None`."""
-        answers = sum(row.answers for row in self.rows)
-        usage = total(row.usage for row in self.rows)
+        rows = [row for row in self.rows if not row.lost]  # an outage is no saving
+        answers, usage = sum(row.answers for row in rows), total(row.usage for row in rows)
         totals = {
             "cost": usage.cost and usage.cost / self.share,
             "tokens": usage.total_tokens,
-            "latency_ms": total_latency(self.rows),
+            "latency_ms": total_latency(rows),
         }
-        return {name: None if x is None else x / answers for name, x in totals.items()}
+        return {name: x / answers if rows and x is not None else None for name, x in totals.items()}
 
     def samples(self, rows: Sequence[ScoredRow], best: bool) -> Iterator[Sample]:
         """Each row's best or worst epoch, read from the log."""

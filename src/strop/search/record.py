@@ -18,7 +18,7 @@ from strop.runtime.system.formats import JsonFormat
 from strop.runtime.usage import Spend, Usage
 from strop.stats.paired import Verdict
 
-FORMAT = JsonFormat("strop.search", 1, "a search")
+FORMAT = JsonFormat("strop.search", 2, "a search")
 SUFFIX = ".search.json"
 
 SearchStatus = Literal["running", "complete", "partial", "interrupted", "failed"]
@@ -48,6 +48,8 @@ class TrialRecord(msgspec.Struct, frozen=True, kw_only=True):
     """What the whole search had used when this candidate was first scored, or else made."""
     usage: Usage | None = None
     """What the candidate itself used on its `rows`."""
+    cost_per_row: float | None = None
+    """Without the rows that the provider failed."""
     changes: State
     """The fields of its `state()` that differ from the original's."""
     facts: dict[str, Any] = {}

@@ -192,7 +192,7 @@ def _row(trial: TrialRecord) -> dict[str, Any]:
         "calls": usage.calls,
         "tokens": usage.total_tokens,
         "cost": usage.cost,
-        "cost_per_row": usage.cost and usage.cost / trial.rows,
+        "cost_per_row": trial.cost_per_row,
     }
     more = trial.facts | (trial.scores if len(trial.scores) > 1 else {})
     return own | {f"{name}_" if name in own else name: value for name, value in more.items()}

@@ -113,6 +113,8 @@ class RecordKeeper:
             each.name: each.score(trial, rows) if rows and each.extremes else None
             for each in self.search.objectives
         }
+        paid = [trial.outcomes[row].usage for row in answered(rows, trial)]
+        cost = total(paid).cost if paid else None
         return TrialRecord(
             number=trial.number,
             parents=[parent.number for parent in trial.parents],
@@ -125,6 +127,7 @@ class RecordKeeper:
             failures=sum(trial.outcomes[row].failed for row in rows),
             spend=trial.spend,
             usage=total(trial.outcomes[row].usage for row in rows),
+            cost_per_row=cost and cost / len(paid),
             changes=self._changes[trial],
             facts=salvage(trial.facts),
         )
