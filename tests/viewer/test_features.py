@@ -144,7 +144,7 @@ def make_runs(dir):
         runs["app"] = strop.evaluate(own, ROWS[:2], strop.detect_match(), name="app", **options)
 
     with batch_server.serve() as server, mock.patch.object(batch, "FIRST_POLL", 0.01):
-        words, llm = [{"word": "w", "target": "w"}], server.llm()
+        words, llm = [{"word": "w1", "target": "w1"}], server.llm()
         runs["batch"] = strop.evaluate(
             strop.module("word -> answer"),
             words,

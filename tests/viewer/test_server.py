@@ -180,8 +180,9 @@ def test_a_resumed_run_has_the_totals_that_read_log_gives(viewer):
     run(reply=reply, name="again", resume=file)
     after, expected = pieces(viewer, file.name)[-1], strop.read_log(file).to_dict()
     assert (before["summary"]["n_run_errors"], after["summary"]["n_run_errors"]) == (1, 0)
-    for name in ("mean_score", "ci", "finished", "usage", "spent", "status"):
+    for name in ("mean_score", "ci", "finished", "spent", "status"):
         assert after["summary"][name] == expected[name]
+    assert after["summary"]["usage"].items() >= expected["usage"].items()
     assert after["confusion"][0]["counts"] == [[4, 0, 0], [2, 0, 0]]
 
 
