@@ -1,6 +1,7 @@
 """That the pages say what Python says, of each kind of run, and keep the reader's place."""
 
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -17,9 +18,8 @@ from stand_in import completion, serve
 import strop
 from strop.display.text import numbers
 from strop.models.batches import batch
-from strop.runtime.messages import Message
 from strop.runtime.usage import dollars
-from strop.viewer import details, standalone
+from strop.viewer import standalone
 
 expect.set_options(timeout=20_000)
 
@@ -64,6 +64,20 @@ def reader(request):
 
 def customer(request):
     return {"message": None if len(request.messages) > 4 else "שלום, where is order 7?"}
+
+
+def thinker(request):
+    """Reasons before each call of a tool, each time in another provider's format."""
+    raws = [
+        [{"type": "thinking", "thinking": "Thought 0.", "signature": "x"}],
+        [{"type": "reasoning", "summary": [{"type": "summary_text", "text": "Thought 1."}]}],
+        [{"thought": True, "text": "Thought 2."}, {"text": "One moment."}],
+        {"role": "assistant", "reasoning_content": "Thought 3."},
+    ]
+    if (done := sum(turn.role == "tool" for turn in request.turns)) == len(raws):
+        return "yes"
+    turn = strop.Message("assistant", "", tool_calls=(reader(request),), raw=raws[done])
+    return strop.Reply(turn, strop.Usage(1))
 
 
 def judge(verdict, why="It is so."):
@@ -114,6 +128,7 @@ def make_runs(dir):
 
     agent = strop.react("q -> a", tools=[read], max_iterations=30)
     run("agent", reader, agent, ROWS[:1])
+    run("thinker", thinker, agent, ROWS[:1])
     noise = random.Random(0).randbytes
     photos = [{"photo": strop.Image(PIXEL + noise(10**6)), "target": x} for x in ("yes", "no")]
     run("photos", "yes", strop.module("photo: image -> a"), photos)
@@ -305,6 +320,12 @@ def test_a_long_agent_is_folded_and_its_timeline_stays_put(page, visit):
     expect(call).to_be_in_viewport()
 
 
+def test_a_providers_reasoning_is_shown(page, visit):
+    visit("run/{thinker}?row=1")
+    page.get_by_text("earlier turns").click()
+    expect(page.locator(".reasoning p")).to_have_text([f"Thought {n}." for n in range(4)])
+
+
 def test_the_next_row_never_shows_the_last_ones_grade_and_images_enlarge(page, visit):
     visit("run/{photos}?row=1")
     expect(page.locator(".panel .mark")).to_contain_text("1.000")
@@ -436,15 +457,16 @@ def test_an_export_of_many_runs_compares_them_and_labels_only_the_best(page, log
         expect(page.locator("main")).to_contain_text(said)
 
 
-@pytest.mark.parametrize(
-    "raw",
-    [
-        [{"type": "thinking", "thinking": "Look it up.", "signature": "x"}],
-        [{"type": "reasoning", "summary": [{"type": "summary_text", "text": "Look it up."}]}],
-        [{"thought": True, "text": "Look it up."}, {"text": "One moment."}],
-        {"role": "assistant", "reasoning_content": "Look it up."},
-    ],
-)
-def test_a_providers_reasoning_is_read_from_each_wire_format(raw):
-    (turn,) = details._Details()._turns([Message("assistant", "", raw=raw)])
-    assert turn["reasoning"] == "Look it up."
+def test_a_replayed_search_says_what_was_paid_and_its_lineage_keeps_its_place(page, viewer):
+    grid = {"instructions": [f"Answer, please {n}." for n in range(30)]}
+    with serve(lambda call: {"a": "yes"}) as server:
+        options = {"llm": server.llm(price=(1e3, 1e3)), "progress": False}
+        for _ in range(2):
+            tuned = strop.optimize_grid(QA, ROWS[:2], strop.detect_match(), grid, **options)
+    result = strop.optimization_result(tuned)
+    page.goto(f"{viewer.url}#/search/{result.log_path.name}")
+    total = page.locator(".spend tr", has_text="total")
+    expect(total).to_contain_text(f"{dollars(result.usage.cost)}$0.00")
+    page.locator(".lineage .point").last.click()
+    expect(page.locator(".lineage .point").last).to_have_class(re.compile("current"))
+    assert page.locator(".lineage").evaluate("tree => tree.scrollLeft") > 0

@@ -97,7 +97,9 @@ class Documents:
     def _run(self, name: str, offset: int) -> dict[str, Any]:
         """A piece of a run's rows. The last piece also has the totals."""
         follower = self._follower(name)
-        path, (piece, following, more) = follower.path, follower.since(offset)
+        piece, following, more = follower.since(offset)
+        # Other runs' labels can carry over to a judged run.
+        stem = "*" if follower.log.start.judges else glob.escape(follower.path.stem)
         return {
             "file": name,
             **table.heading(follower.log),
@@ -109,11 +111,11 @@ class Documents:
             "setup": None if offset else table.setup(follower.log),
             "summary": None if more else follower.summary(),
             "confusion": None if more else list(follower.confusion()),
-            "has_labels": any(path.parent.glob(f"{glob.escape(path.stem)}.*.labels.csv")),
+            "has_labels": any(follower.path.parent.glob(f"{stem}.*.labels.csv")),
         }
 
     def _calibration(self, labels: LabelFile) -> dict[str, Any]:
-        if not labels.source.exists():
+        if labels.origin is None:
             raise StorageError(f"No answer has a label for {labels.metric.name} yet.")
         return vars(Calibration(labels, None).report())
 

@@ -28,7 +28,7 @@ decode = msgspec.json.Decoder(GivenLabel).decode
 def to_label(labels: LabelFile, place: int | None) -> dict[str, Any]:
     """The answer at this place in the draw, or else the first that has no label."""
     draw, identity = labels.draw, labels.metric.identity
-    found = labels.read()[0] if labels.source.exists() else {}
+    found = labels.read()[0]
     first = next((n for n, position in enumerate(draw) if position not in found), len(draw))
     place = first if place is None else min(place, first)  # looking ahead would allow picking
     document = {
@@ -59,7 +59,7 @@ def save(labels: LabelFile, given: GivenLabel) -> None:
     if position is None:
         raise StorageError("This answer is no longer in the run, so its label was not saved.")
     value = labels.value_of(given.label)
-    earlier = labels.read()[0].get(position) if labels.source.exists() else None
+    earlier = labels.read()[0].get(position)
     note = given.note
     if earlier and earlier.value != given.replaces:
         if earlier.value != value:

@@ -44,26 +44,21 @@ def _everything(documents: Documents) -> Iterator[tuple[list[str], bytes]]:
         print(f"Left out {unread['file']}: {unread['problem']}", file=sys.stderr)
     for run in index["runs"]:
         offset, more = 0, True
-        positions: set[int] = set()
+        positions: list[int] = []
         while more:
             address = ["run", run["file"], str(offset)]
             piece = documents.read(address)
             yield address, to_json(piece)
             offset, more, run["summary"] = piece["next"], piece["more"], piece["summary"]
-            positions.update(piece["columns"]["position"])
-        size, labelled = piece["group"], run["metrics"] if piece["has_labels"] else []
-        for address in (
-            *(["samples", run["file"], str(at), str(size)] for at in _firsts(positions, size)),
-            *(["calibration", run["file"], metric] for metric in labelled),
-        ):
-            yield address, documents.get(address)
+            positions += piece["columns"]["position"]
+        name, size = run["file"], piece["group"]
+        firsts = sorted({position - position % size for position in positions})
+        addresses = [["samples", name, str(first), str(size)] for first in firsts]
+        addresses += [["calibration", name, each] for each in run["metrics"] if piece["has_labels"]]
+        yield from ((address, documents.get(address)) for address in addresses)
     for address in (*_searches(index["searches"]), *_comparisons(index["runs"])):
         yield address, documents.get(address)
     yield ["index"], to_json(index)
-
-
-def _firsts(positions: set[int], size: int) -> list[int]:
-    return sorted({position - position % size for position in positions})
 
 
 def _searches(searches: list[dict[str, Any]]) -> Iterator[list[str]]:

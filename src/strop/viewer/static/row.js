@@ -25,7 +25,11 @@ export function rowPanel(file) {
       () => !node.hidden && rowBar(state),
     );
 
-    const marks = samples.marks.map(({ text }, n) => [text[at], samples.gradeOf(n, at)]);
+    const marks = samples.marks.map(({ text }, n) => [
+      text[at],
+      samples.gradeOf(n, at),
+      samples.hasFailed(n, at) && run.summary?.scores[run.metrics[n]].worst,
+    ]);
     const request = JSON.stringify([
       at,
       Boolean(isMissing),
@@ -33,7 +37,6 @@ export function rowPanel(file) {
       run.edition,
       samples.latency[at],
       marks,
-      !run.summary,
     ]);
     const isFresh = request !== wanted;
     wanted = request;
