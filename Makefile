@@ -12,7 +12,7 @@ demo: $(VENV)/.has-local
 test: lint pytest
 
 pytest: $(VENV)/.has-dev system
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --dist worksteal $(ARGS)
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .
