@@ -307,3 +307,41 @@ def test_a_program_with_no_predictor_is_refused():
             rows(9, "a"),
             program=strop.module_fn("text -> answer", lambda text: ""),
         )
+
+
+def test_a_reflector_that_is_down_is_an_outage_and_what_it_gave_before_is_confirmed():
+    def down(instructions, request):
+        return strop.ProviderError("down")
+
+    def down_later(instructions, request):
+        return (learn_one if instructions == "Answer." else down)(instructions, request)
+
+    _, result = evolve(by_rule, down, rows(120, "ab"))
+    assert (result.status, result.verdict) == ("partial", "unconfirmed")
+    assert "the provider keeps failing" in result.stop_reason
+    _, result = evolve(by_rule, down_later, rows(120, "ab"))
+    assert (result.status, result.verdict) == ("partial", "better")
+
+
+@pytest.mark.parametrize("line", ["- - {}: string", "* **{}**: string", "> - `{}` (string)"])
+def test_the_reflectors_own_reply_format_is_cut_in_any_markdown(line):
+    fields = map(line.format, ["diagnosis", "revised_instructions"])
+    text = "\n".join(["- Reply with a JSON object that has these fields:", *fields, "Handle a."])
+    assert evolve(by_rule, lambda *_: text, rows(12, "a"))[0].instructions == "Handle a."
+
+
+def test_macro_f1_keeps_a_rare_label_in_every_set_though_the_output_is_text():
+    class Look(strop.Optimizer):
+        async def optimize(self, search, start):
+            found.extend(
+                sum(search.labels.expected(row)["target"] == "no" for row in each)
+                for each in (search.train, search.val)
+            )
+            return start
+
+    found = []
+    data = [{"text": f"item {n}", "target": "no" if n < 10 else "yes"} for n in range(100)]
+    for seed in range(4):
+        Look.seed = seed
+        strop.compile(PROGRAM, Look(), data, strop.metric_macro_f1(), llm=solver(by_rule))
+    assert found == [4] * 8

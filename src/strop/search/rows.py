@@ -112,7 +112,10 @@ class Labels:
 
     @cached_property
     def _choice_columns(self) -> list[str]:
-        closed = (name for name, field in self._outputs.items() if field.choices)
+        # A figure such as macro-F1 takes labels for classes, whatever the output's type.
+        classes = any(metric.__formula__ for metric in self.plan.metrics.values())
+        compared = self.plan.targets(self.dataset.columns).values() if classes else ()
+        closed = (name for name, f in self._outputs.items() if f.choices or name in compared)
         return [column for name in closed if (column := self._column_for(name))]
 
     @cached_property

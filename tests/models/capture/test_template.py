@@ -77,7 +77,9 @@ def test_any_accepted_proposal_is_sent_as_the_app_would_send_it(old, render, dat
         ('Say {{"a": 1}} to {q}.', 'Say {"b": {"c": 2}}: {q}', 'Say {{"b": {{"c": 2}}}}: {q}'),
         (LOOP, "Cite.", LOOP.replace("Use these.", "Cite.")),
         ("Hi {name}.", "Hi {name} of {city}.", None),
-        ("Be kind.", 'Reply {"a": 1}.', None),
+        ("Be kind.", "Digits are in {0,…,8}.", "Digits are in (0,…,8)."),
+        ("Hi {name}.", "Hi_{name}: x^{n}.", "Hi_{name}: x^(n)."),
+        ("Be kind.", "Be kind to {{ name }}.", None),
     ],
 )
 def test_a_proposal_is_repaired_or_dropped(old, proposed, kept):

@@ -28,6 +28,8 @@ _TAGS = {
 _OPENS = re.compile(
     r"\{%[-+]?\s*(?:(end)|(?:for|if|macro|call|filter|block|raw|with|autoescape)\b|set\b[^=]*%\})"
 )
+# What looks like a placeholder, unless it hangs on a word, as in LaTeX's x^{n}.
+_INVENTED = rf"(?<![\w^}}])(?:\{{\{{ *\w+ *\}}\}}|{_FIELD})"
 _MARGIN = " \t\r\n\ufeff"
 
 
@@ -82,6 +84,9 @@ class Template:
                 written = rf"(?<!\{{)(?:\{{\{{ *{name} *\}}\}}|\{{{name}\}})(?!\}})"
                 if tag not in text:
                     text = re.sub(written, tag.replace("\\", r"\\"), text)
+        if proposed and self.syntax == "unknown":  # the app may choke on braces, but not on these
+            kept = "|".join([*map(re.escape, self.tags), _INVENTED])
+            text = re.sub(f"({kept})|[{{}}]", lambda m: m[1] or "()"[m[0] == "}"], text)
         unescaped = self.syntax == "format" and _has_lone_braces(text)
         new = Template(text, "plain" if unescaped else self.syntax)
         stray = r"\{[{%#]" if self.syntax == "jinja" else "(?!)"

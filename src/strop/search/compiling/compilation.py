@@ -111,6 +111,7 @@ class Compilation:
             if self.optimizer.needs.metric:
                 await check_prompts_are_sent(search)
             await run_optimizer(search, self.optimizer, search.original)
+            self.runner.check_proposer()
             if search.ran_out and not any(trial.outcomes for trial in search.trials[1:]):
                 status = "partial"  # ending with the budget is the plan, but not this soon
         except BudgetError as error:

@@ -21,6 +21,7 @@ _ECHO = 6  # words in a row, of what the writer was told to do
 _LINE = re.compile(r"^([ \t]*(?:(?:[-*•#>]+|\d+[.)]) +)?)(.*)(\n?)", re.MULTILINE)
 # A row of a table counts as one sentence.
 _SENTENCE = re.compile(r"""\|.*|.+?(?:(?<!e\.g)(?<!i\.e)[.!?]["”')]* +|[。！？]|$)""")
+_MARKS = r"[^\w\n]+"  # as Markdown puts around a name
 _PARENTHESIS = re.compile(r" \([^()\n]*\)")
 
 
@@ -39,7 +40,7 @@ def without_scaffolding(
             text = re.sub(rf"(?m)^{name}:\s*|<{name}>\n?|\n?</{name}>", "", text)
         patterns += [
             rf"^{name}: .*|<{name}>(?s:.*?)</{name}>",
-            rf"^(?:Reply with a JSON object.*\n)?- {name}: (?:string|integer).*",
+            rf"^(?:.*Reply with a JSON object.*\n+)?{_MARKS}{name}{_MARKS}(?:string|integer)\b.*",
         ]
     found = (match for pattern in patterns for match in re.finditer(pattern, text, re.MULTILINE))
     task = {phrase for each in (writer.instructions, *told) for phrase, _ in _phrases(each, _ECHO)}

@@ -68,6 +68,7 @@ class Runner:
         """The paths at which a model was called by a predictor that is no part of the tree."""
         self.failures: dict[str, list[Failure]] = {}
         """The proposals that came to nothing, by role."""
+        self._unanswered: list[Failure] = []
         self._traced, self._ballots = set(traced), ballots
         self._samples: dict[Rollout, TracedSample] = {}
         self._kinds: dict[Trial, StepKind] = {}
@@ -121,11 +122,18 @@ class Runner:
             raise self.meter.exhausted("max_seconds")
         self._charge(pending)
         outputs = pending.task.result()
+        lost = isinstance(outputs, Failure) and outputs.provider_failed
+        self._unanswered = [*self._unanswered, outputs] if lost else []
         if isinstance(outputs, Failure):
             self.failures.setdefault(pending.role, []).append(outputs)
-            self._check_outage([(pending, outputs.provider_failed)], outputs)
+            self._check_outage([(pending, lost)], outputs)
             return None
         return outputs
+
+    def check_proposer(self) -> None:
+        """Raise if the last proposals were lost to an outage. Rows may still be run."""
+        if len(self._unanswered) >= _ATTEMPTS:
+            raise BudgetError(f"the provider keeps failing to propose ({self._unanswered[-1]})")
 
     async def settle(self, wait: bool) -> None:
         """Charge the calls that were never collected, after waiting or cancelling."""
