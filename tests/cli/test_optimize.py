@@ -103,3 +103,20 @@ def test_it_tunes_the_prompts_of_a_task_file(command, server):
     code, out, _ = command("optimize", "task.py", "-o", "out.json", *server.flags)
     assert code == 0 and "+" in out and "Always agree." in out
     assert command("eval", "task.py", "--load", "out.json", "--min-score", "1")[0] == 0
+
+
+def test_reanchor_fits_a_signature_and_eval_loads_it(command):
+    def doubtful(call):
+        if "runner_up" not in str(call.body["response_format"]):
+            return {"fraud": False}
+        sure = 0.6 if "odd" in call.body["messages"][1]["content"] else 0.99
+        return {"runner_up": True, "probability": sure}
+
+    lines = "".join(f"odd {n},true\nplain {n},false\n" for n in range(15))
+    Path("rows.csv").write_text(f"text,fraud\n{lines}")
+    with serve(doubtful) as server:
+        task = ["rows.csv", "--signature", "text -> fraud: bool"]
+        task += ["--llm", "compatible/small", "--base-url", server.url]
+        assert command("optimize", *task, "--optimizer", "reanchor", "-o", "out.json")[0] == 0
+        code, out, _ = command("eval", *task, "--load", "out.json")
+    assert (code, "1.000" in out) == (0, True)

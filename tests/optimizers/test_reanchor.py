@@ -83,3 +83,19 @@ def test_it_says_when_there_is_nothing_to_fit():
         fit(rows, strop.detect_match(), strop.frozen(FRAUD))
     result = strop.optimization_result(fit(rows, strop.detect_match(), Hidden()))
     assert "No run had fraud_probabilities" in str(result)
+
+
+def test_a_budget_that_runs_out_leaves_a_fit_on_the_rows_that_it_paid_for():
+    rows, budget = payments(200, lambda p: p > 0.2), strop.Budget(max_calls=120)
+    tuned = strop.compile(
+        FRAUD, strop.ReAnchor(), rows, strop.detect_match(), llm=(llm := model()), budget=budget
+    )
+    assert threshold(tuned) == pytest.approx(0.2, abs=0.08)
+    assert len(llm.requests) <= 120
+
+
+def test_omni_fits_the_threshold_too():
+    omni = strop.Omni(strop.scripted(lambda _: {"diagnosis": "", "revised_instructions": "Look."}))
+    rows = payments(150, lambda p: p > 0.2)
+    tuned = strop.compile(FRAUD, omni, rows, strop.metric_macro_f1(), llm=model())
+    assert threshold(tuned) == pytest.approx(0.2, abs=0.08)

@@ -78,9 +78,14 @@ class ProgramFlags:
     def loaded(self, program: "strop.Module", solver: "ModelFlags") -> "strop.Module":
         from strop.programs.saving import lacks_models, load, read
 
-        if self.load and lacks_models(read(self.load), program):
+        if not self.load:
+            return program
+        if lacks_models(saved := read(self.load), program):
             return strop.Cheaper.load(program, self.load, solver.models())
-        return load(program, self.load) if self.load else program
+        decides = saved.modules.get("", {}).get("type") == "Decisions"
+        if decides and isinstance(program, strop.Predictor):
+            program = strop.with_decisions(program)
+        return load(program, self.load)
 
 
 @dataclass(frozen=True)

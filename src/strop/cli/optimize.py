@@ -92,6 +92,8 @@ def optimize(
         options["columns"] = options.get("columns", {}) | {scoring.target: "target"}
     if signature:
         program, data = prompt.program(signature, solver), reading.read(Path(source))
+    if isinstance(chosen, strop.ReAnchor) and isinstance(program, strop.Predictor):
+        program = strop.with_decisions(program)
     _check_destination(out)
 
     options |= {"valset": val and reading.read(val), "testset": test and reading.read(test)}

@@ -10,6 +10,7 @@ from strop.optimizers.gepa.evolution import GEPA
 from strop.optimizers.knn import KNNFewShot
 from strop.optimizers.labeled import LabeledFewShot
 from strop.optimizers.random_search import BootstrapFewShotWithRandomSearch
+from strop.optimizers.reanchor import ReAnchor, decisions_of
 from strop.programs.module import Module
 from strop.programs.neighbours import Vectorizer
 from strop.runtime.errors import ConfigError, DataError
@@ -21,6 +22,7 @@ from strop.search.splits import Splits
 from strop.search.trial import Trial, scored_by_all
 
 _FOR_DEMOS, _FOR_INSTRUCTIONS = 1 / 2, 1 / 3  # the most of what is left, for a first try
+_BEFORE_THRESHOLDS = 0.7
 _FIRST_ROWS, _DEMO_ROWS = 8, 60
 _RACED = 1 / 20  # of the rows that the demos' share pays for, so little is lost if none helps
 _ROWS_A_SET, _MOST_SETS = 40, 12
@@ -48,6 +50,8 @@ class Omni(Optimizer):
     def plan(self, program: Module, splits: Splits) -> SearchPlan:
         check_tunable(self, program)
         steps = self._gepa.plan(program, splits).steps
+        if decisions_of(program):
+            steps += ReAnchor().plan(program, splits).steps
         if not (cheap := self._fitting(program, splits)):
             return SearchPlan("rewrite instructions, as there is no place for demos", steps)
         steps += (1 + len(cheap)) * min(len(splits.val), _DEMO_ROWS)
@@ -57,6 +61,13 @@ class Omni(Optimizer):
         return SearchPlan(text, steps)
 
     async def optimize(self, search: Search, start: Trial) -> Trial:
+        if not decisions_of(start.program):
+            return await self._tune_prompts(search, start)
+        with search.spending(_BEFORE_THRESHOLDS):
+            search.best = await self._tune_prompts(search, start)
+        return await run_stage(search, ReAnchor(), search.best, 1)  # a fit holds for one prompt
+
+    async def _tune_prompts(self, search: Search, start: Trial) -> Trial:
         search.best = start
         demos = await self._try_demos(search, start)
         if search.objective.lead(demos, start, _shared(search, demos, start)) < _EARNED:

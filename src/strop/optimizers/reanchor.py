@@ -13,13 +13,15 @@ from strop.programs.tree import join
 from strop.runtime.errors import ConfigError
 from strop.runtime.usage import NO_USAGE
 from strop.search.optimizer import Optimizer, SearchPlan
+from strop.search.rows import SearchRow
 from strop.search.search import Search
 from strop.search.splits import Needs, Splits
-from strop.search.trial import Trial
+from strop.search.trial import Trial, scored_by_all
 from strop.signatures.field import PROBABILITIES
 
 _ODDS = np.exp(np.sinh(np.linspace(-3.7, 3.7, 49)))  # fine near 1, and out to e^20 either way
 _FREE = dict.fromkeys(["usage", "spent", "judge_spent", "user_usage", "user_spent"], NO_USAGE)
+_FIRST_ROWS = 8  # which show what a row takes
 _FOLDS, _CLEAR = 5, 1.0  # a step, and then the whole fit, must lead by more standard errors
 
 
@@ -31,37 +33,46 @@ class ReAnchor(Optimizer):
     needs = Needs(train=0)
 
     def plan(self, program: Module, splits: Splits) -> SearchPlan:
-        if not (parts := [p for p in unfrozen(program).values() if isinstance(p, Decisions)]):
+        if not (parts := decisions_of(program).values()):
             raise ConfigError("ReAnchor fits with_decisions(...). The program has none unfrozen.")
         steps = len(splits.val) * (1 + sum(len(part.labels) + 1 for part in parts))
         return SearchPlan("ask for each row once, and score every decision on it", steps)
 
     async def optimize(self, search: Search, start: Trial) -> Trial:
         changes: dict[str, Any] = {}
-        for path, part in unfrozen(start.program).items():
-            if isinstance(part, Decisions) and (setting := await _fitted(search, start, part)):
+        for path, part in decisions_of(start.program).items():
+            if setting := await _fitted(search, start, part):
                 changes[join(path, "weights")] = dict(zip(part.labels, setting[:-1], strict=True))
                 changes[join(path, "abstain_below")] = setting[-1] or part.abstain_below
         return search.add(start.program.update(changes), start, note="fitted decisions")
 
 
+def decisions_of(program: Module) -> dict[str, Decisions]:
+    return {path: part for path, part in unfrozen(program).items() if isinstance(part, Decisions)}
+
+
 async def _fitted(search: Search, start: Trial, part: Decisions) -> list[Any]:
     """A setting: each label's weight, then the share to abstain below. It is empty if no better."""
     objective, name = search.objective, part.output + PROBABILITIES
-    samples = await search.run([(start, row) for row in search.val])
-    runs = dict(zip(search.val, samples, strict=True))
-    given = {row: (sample.outputs or {}).get(name) for row, sample in runs.items()}
-    if not any(given.values()):
-        search.notes.append(f"No run had {name} among its outputs, so nothing was fitted.")
-        return []
     options = [*part.labels.values(), *[None] * (part.abstain_below is not None)]
     tried = [Trial(start.number, start.program) for _ in options]
-    for trial, option in zip(tried, options, strict=True):
-        for row, sample in runs.items():
-            outputs = sample.outputs and sample.outputs | {part.output: option}
-            trial.answers[row] = replace(sample, outputs=outputs, **_FREE)
-    await search.score(tried, search.val)
-    rows, statistic = objective.counted(search.val), objective.statistic
+    given: dict[SearchRow, Any] = {}
+    with search.spending(1, report=True):  # in batches, so that a budget leaves whole rows to fit
+        while due := search.val[len(given) :]:
+            room = search.affordable(start) / (1 + len(options)) if given else _FIRST_ROWS
+            batch = due[: max(1, int(min(room, len(due))))]
+            for row, run in zip(batch, await search.run((start, r) for r in batch), strict=True):
+                given[row] = (run.outputs or {}).get(name)
+                for trial, option in zip(tried, options, strict=True):
+                    outputs = run.outputs and run.outputs | {part.output: option}
+                    trial.answers[row] = replace(run, outputs=outputs, **_FREE)
+            await search.score(tried, batch)
+    rows, statistic = objective.counted(scored_by_all(tried, search.val)), objective.statistic
+    if not rows:
+        return []
+    if not any(given[row] for row in rows):
+        search.notes.append(f"No run had {name} among its outputs, so nothing was fitted.")
+        return []
     values = np.array([np.fromiter(objective.values(each, rows), object) for each in tried]).T
     # A row that failed scores the same whatever is decided, so any probabilities will do.
     probabilities = np.array([list((given[row] or part.weights).values()) for row in rows])

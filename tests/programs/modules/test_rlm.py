@@ -75,7 +75,7 @@ def test_a_mistake_goes_back_to_the_model(code, message):
 
 @pytest.mark.parametrize("signature", ["ask -> red", "page: image -> red"])
 def test_an_input_that_cannot_be_a_variable_is_refused(signature):
-    with pytest.raises(strop.ConfigError, match="plain data"):
+    with pytest.raises(strop.ConfigError, match=r"Rename 'ask'|'page'.* plain data"):
         strop.rlm_module(signature)
 
 

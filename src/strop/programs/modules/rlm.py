@@ -39,8 +39,12 @@ class Rlm(ProgramOfThought[Out]):
         check_count("max_calls", self.max_calls, least=0)
         check_count("max_piece", self.max_piece)
         names = ["ask", *self.tools, *(inputs := self.signature.inputs)]
-        if len(set(names)) < len(names) or not all(map(is_data, inputs.values())):
-            raise ConfigError(f"Each of {names} must be plain data or a tool, with its own name.")
+        if twice := {name for name in names if names.count(name) > 1}:
+            raise ConfigError(
+                f"Rename {twice.pop()!r}: inputs, tools and `ask` share one namespace."
+            )
+        if not all(map(is_data, inputs.values())):
+            raise ConfigError(f"Each of {list(inputs)} must be plain data.")
 
     def __render__(self, inputs: dict[str, Any]) -> Rendered:
         return self.write.__render__(self._shown(inputs))
