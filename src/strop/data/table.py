@@ -188,6 +188,9 @@ def _existing(name: str) -> Path:
     if not path.is_file():
         nearby = [file.name for file in path.parent.glob("*.*") if file != path]
         raise DataError(f"There is no file {name:.200}.{suggest(path.name, nearby)}")
+    with path.open("rb") as file:
+        if file.read(24) == b"version https://git-lfs.":
+            raise DataError(f"{name} is a Git LFS pointer, not the data. Run `git lfs pull`.")
     return path
 
 

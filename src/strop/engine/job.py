@@ -135,8 +135,8 @@ async def _solve(
     try:
         work = job.program.acall(**unshared(job.example.inputs))
         prediction = as_prediction(await (_within(timeout, work, recorder) if timeout else work))
-        if recorder.outage:  # it was caught, and an apology says nothing of the program
-            raise recorder.outage
+        if recorder.outages:  # it was caught, and an apology says nothing of the program
+            raise recorder.outages.popitem()[1]
         failure = None
     except BaseException as error:
         prediction, failure = None, _failure(error, recorder)
@@ -181,12 +181,12 @@ async def _mark(
         if prediction is not None:
             values = unshared(vars(prediction))
             prediction = typed_prediction(values, fields_of(prediction), model_of(prediction))
-    first, recorder.outage = len(recorder.events), None
+    first, recorder.outages = len(recorder.events), {}
     try:
         work = metric.score(prediction, row, trace)
         score = Score.of(await (_within(timeout, work, recorder) if timeout else work))
-        if recorder.outage:
-            raise recorder.outage
+        if recorder.outages:
+            raise recorder.outages.popitem()[1]
         judging = Judging.of(recorder.events[first:]) if recorder.events else None
         mark = Mark.of(score, judging)
     except BaseException as error:

@@ -86,9 +86,16 @@ class Evaluation(ScoredLog, Reported):
         return {str(sample.id): sample.row for sample in self.samples()}
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write a copy of the whole log."""
+        """Write a copy of the whole log. It replaces only an earlier copy."""
         with self.log.open() as file:
-            return write_whole(path, file.read(), LOG_FILE, mode=0o600)
+            data = file.read()
+        LOG_FILE.check(path)
+        if (old := Path(path).expanduser()).exists() and not data.startswith(old.read_bytes()):
+            raise StorageError(
+                f"{old} is the log of another run, or of more of this one, so strop will not "
+                "overwrite it. Name another file, or remove that one."
+            )
+        return write_whole(path, data, LOG_FILE, mode=0o600)
 
     def to_dict(self) -> dict[str, Any]:
         """The summary as JSON data."""

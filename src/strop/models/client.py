@@ -74,9 +74,10 @@ async def call_model(
                 event.duration_ms = round((perf_counter() - call.began) * 1000, 3)
             passing = error.cause == ProviderError.cause and getattr(error, "retryable", False)
             if passing or isinstance(error, TimedOutError):
-                call.recorder.outage = error
+                call.recorder.outages[_asked(prompt, turns)] = error
             raise
-        call.recorder.outage = None
+        if call.recorder.outages:
+            call.recorder.outages.pop(_asked(prompt, turns), None)
         event.outputs, event.usage = reply.message, reply.usage
         event.duration_ms = reply.latency_ms or 0.0
         if reply.model:
@@ -89,6 +90,11 @@ async def call_model(
         if reply.finish == "refused":
             raise RefusedError(reply.detail or "The model refused.")
         return reply.message
+
+
+def _asked(prompt: Prompt, turns: tuple[Message, ...]) -> tuple[str, ...]:
+    """What a retry or a fallback repeats, whatever its model and settings."""
+    return tuple(message.content for message in (*prompt.messages, *turns))
 
 
 class Client(Sender):

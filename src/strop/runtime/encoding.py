@@ -80,4 +80,14 @@ def _clean(text: str) -> str:
 
 def digest(value: Any) -> str:
     """128 bits that stand for `value`, whatever the order of its dicts and sets."""
-    return hashlib.sha256(_canonical(value)).hexdigest()[:32]
+    try:
+        encoded = _canonical(value)
+    except TypeError:  # it cannot sort integer keys, such as those of logit_bias
+        encoded = _canonical(_with_text_keys(value))
+    return hashlib.sha256(encoded).hexdigest()[:32]
+
+
+def _with_text_keys(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(k) if type(k) is int else k: _with_text_keys(v) for k, v in value.items()}
+    return list(map(_with_text_keys, value)) if isinstance(value, list | tuple) else value

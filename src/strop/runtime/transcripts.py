@@ -1,6 +1,7 @@
-"""Reading conversations as OpenAI, Anthropic, Gemini and strop's own logs write them."""
+"""Reading conversations as OpenAI, Anthropic, Gemini, ShareGPT and strop's own logs write them."""
 
 import base64
+import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -12,6 +13,7 @@ from strop.runtime.messages import Attachment, Message, ToolCall
 
 _ROLES: dict[str, Any] = {role: role for role in ("system", "user", "assistant", "tool")}
 _ROLES |= {"developer": "system", "model": "assistant", "function": "tool"}
+_ROLES |= {"human": "user", "gpt": "assistant", "observation": "tool"}
 _THOUGHTS = ("thinking", "redacted_thinking", "reasoning")  # only their own provider takes them
 
 
@@ -61,6 +63,18 @@ def read_request(body: Mapping[str, Any]) -> tuple[Message, ...]:
     return read_messages([*system, *turns], strict=False)
 
 
+def is_turn(value: Any) -> bool:
+    """Whether it names a speaker and holds what was said."""
+    match value:
+        case (
+            {"role": str(role), "content": _}
+            | {"role": str(role), "parts": _}
+            | {"from": str(role), "value": _}
+        ):
+            return role in _ROLES
+    return False
+
+
 def _is_item(turn: Any) -> bool:
     """Whether it is a call of the Responses API, which lists calls beside their turn."""
     return (turn.get("type") if isinstance(turn, Mapping) else None) == "function_call"
@@ -77,6 +91,11 @@ def _messages(turn: Any, strict: bool) -> Iterator[Message]:
     """One turn. Anthropic and Gemini put the results of several calls in a user's."""
     if hasattr(turn, "model_dump"):  # an SDK's own object
         turn = turn.model_dump(mode="json", by_alias=True, exclude_none=True)
+    match turn:  # ShareGPT's
+        case {"from": "function_call", "value": call}:
+            turn = {"role": "assistant", "function_call": json.loads(to_text(call))}
+        case {"from": speaker, "value": said}:
+            turn = {**turn, "role": speaker, "content": said}
     if "role" in turn or "parts" in turn:
         if (role := _ROLES.get(turn.get("role") or "user")) is None:
             raise InputError("A role is system, user, assistant or tool.")

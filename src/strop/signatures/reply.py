@@ -14,15 +14,23 @@ from strop.signatures.signature import Outputs, Signature
 
 _FENCE = re.compile(r"^```[a-zA-Z]*+[ \t]*+\r?\n(?=\s*+\{)", re.MULTILINE)
 # An escape that may be a backslash the model did not double, as in LaTeX. Tabs and line breaks
-# are usual before a word, so those count only where they spell a command.
+# are usual before a word, so those count only where they spell a command or a Windows path.
 _DOUBTFUL_ESCAPE = re.compile(
     r"""\\(?:
         [bfr][a-zA-Z]+
       | (?<!\\[nt]\\)t(?:imes|ext[a-z]{0,4}|heta|anh?|au|op?|ilde|frac|riangle|herefore)(?![a-zA-Z])
       | n(?:eq|abla|otin|[lg]eq|mid|ewline)(?![a-zA-Z])
       | (?<=[$\ ]\\)(?<!\$\$\\)n(?:u|e|eg|ot)(?![a-zA-Z.)])(?=[^$\\]{0,80}\$)
+      | (?<=\b[C-H]:\\)(?:t[a-z]+|n[a-z]\w*+(?=(?:\\n[a-z]\w*+)*+(?:\\t[a-z]|\.[a-z]{2}|//)))
     )""",
     re.VERBOSE,
+)
+# Most words after the object explain it, and a repair for each of those would double the bill.
+_RETRACTION = re.compile(
+    r"(?:^|[.!?] )[^\w\n]{0,8}(?:(?:(?:but|oh|hmm),? )?(?:wait|actually|no|sorry)[,.!:…—]"
+    r"|oops|correction\b|on second thought|scratch that|I meant|my mistake|I made an? (?:mis|err)"
+    r"|(?:that|this)(?: is|'s| was) (?:wrong|incorrect|not right))",
+    re.IGNORECASE | re.MULTILINE,
 )
 
 
@@ -67,6 +75,8 @@ def _unwrap(reply: str, names: Iterable[str], shown: str) -> str:
     mid_sentence = re.match(r"[^\w\n]*+\w", reply[end:])
     if mid_sentence or key.search(prose) or (re.search(r"\w", prose) and key.search(shown)):
         raise InvalidOutputError("It has other text, so its JSON object may be a quotation.")
+    if _RETRACTION.search(reply[end:]):
+        raise InvalidOutputError("The text after its JSON object may correct it.")
     return reply[start:end]
 
 

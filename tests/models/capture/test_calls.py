@@ -356,7 +356,7 @@ def test_an_apology_for_an_outage_is_not_scored_and_is_run_again():
 def test_an_app_that_asks_again_after_a_broken_connection_is_scored_and_resumed():
     def app(question):
         try:
-            return ask("broken")
+            return plain(server, "broken")(question)
         except openai.APIConnectionError:
             return ask(question)
 

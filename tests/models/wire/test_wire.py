@@ -82,6 +82,16 @@ async def test_an_error_within_a_stream_is_reported(provider):
     assert (raised.value.status, raised.value.retryable) == (529, True)
 
 
+async def test_a_stream_that_fails_keeps_the_usage_it_began_with():
+    error = {"type": "error", "error": {"type": "overloaded_error"}}
+    _, events = FORMATS["anthropic"]("Hello")
+    start = {"type": "message_start", "message": {"usage": {"input_tokens": 7, "output_tokens": 1}}}
+    async with serve(type(events)([start, error])) as server:
+        with pytest.raises(ProviderError) as raised:
+            await server.llm("anthropic").complete(ask(), len)
+    assert raised.value.usage.total_tokens == 8
+
+
 async def test_a_server_that_cannot_stream_gives_its_text_at_once():
     pieces = []
     async with serve(saying("compatible")) as server:

@@ -15,6 +15,7 @@ from strop.runtime.errors import DataError
 _SEPARATORS = ",;\t|"
 _HEAD_CHARACTERS = 2**17
 _DECLARATION = re.compile(r'"?sep=(.)"?\n', re.IGNORECASE)  # Excel's
+_COMMENT = re.compile(r"#++(?: (?!of )|\w[^,]*+, )")  # but not "#,name" or "# of items"
 _QUOTED = re.compile(r'"(?:[^"]++|"")*+"')
 
 
@@ -47,7 +48,7 @@ def sniff(
 ) -> CsvDialect:
     """The separator that makes the best table of the file's start, and where its header is."""
     start = file.tell()
-    text = file.read(_HEAD_CHARACTERS)
+    text = _without_ctrl_z(file.read(_HEAD_CHARACTERS))
     file.seek(start)
     declared = _DECLARATION.match(text)
     options = separator or (
@@ -78,7 +79,18 @@ def sniff(
             f"{name} could be split at {tied[0]!r} or at {tied[1]!r}. Add a header, or name the "
             f"separator: strop.read_data({name!r}, header=[...], separator=...)."
         )
+    line = next(itertools.islice(io.StringIO(text), best.header_at, None), "")
+    if _COMMENT.match(line) and not (rank[0] or header.row or header.given):
+        raise DataError(
+            f"In {name}, {line.strip()!r:.80} could be a comment or the header. Give the number "
+            f"of the header's row: strop.read_data({name!r}, header=...)."
+        )
     return best
+
+
+def _without_ctrl_z(line: str) -> str:
+    """DOS tools end a file with it."""
+    return "" if line == "\x1a\n" else line.rstrip("\x1a")
 
 
 def read(name: str, file: TextIO, dialect: CsvDialect, header: grid.Header) -> Iterator[SourceRow]:
@@ -97,7 +109,7 @@ def _rows(name: str, file: TextIO, dialect: CsvDialect) -> Iterator[tuple[int, l
             if room < 0:
                 problem = f"over {MAX_ROW_CHARACTERS:,} characters, the limit. Is a quote unclosed?"
                 raise error_at(name, number, line, problem)
-            yield text
+            yield _without_ctrl_z(text)
 
     reader = csv.reader(
         lines(), delimiter=dialect.separator, skipinitialspace=dialect.spaced, strict=True
@@ -126,7 +138,7 @@ def _evenly_tabbed(file: TextIO, header_at: int) -> bool:
     tabs = (
         line.count("\t") if len(line) < MAX_ROW_CHARACTERS else 0
         for line in lines
-        if not line.isspace()
+        if _without_ctrl_z(line).strip()
     )
     first = next(tabs, 0)
     even = first > 0 and all(count == first for count in tabs)
@@ -136,7 +148,7 @@ def _evenly_tabbed(file: TextIO, header_at: int) -> bool:
 
 def _tabbed_lines(file: TextIO) -> Iterator[tuple[int, list[str]]]:
     for number, line in enumerate(file, 1):
-        cells = line.removesuffix("\n").split("\t")
+        cells = _without_ctrl_z(line).removesuffix("\n").split("\t")
         if '"' in line:
             cells = [c[1:-1].replace('""', '"') if _QUOTED.fullmatch(c) else c for c in cells]
         yield number, cells

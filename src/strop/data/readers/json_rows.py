@@ -7,9 +7,10 @@ from typing import Any, TextIO
 
 from strop.data.readers.rows import MAX_DEPTH, MAX_ROW_CHARACTERS, SourceRow, error_at
 from strop.runtime.errors import DataError
+from strop.runtime.transcripts import is_turn
 
 _BLOCK = 2**16
-_GAP = re.compile(r"[\s,\ufeff]*")
+_GAP = re.compile(r"[\s,\ufeff\x1a]*")
 # Python writes a missing number as NaN.
 _decode = json.JSONDecoder(parse_constant=lambda c: None if c == "NaN" else float(c)).raw_decode
 _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep, the limit."
@@ -33,15 +34,14 @@ def _unwrap(name: str, whole: dict[str, Any]) -> Iterator[SourceRow]:
         for key, value in whole.items()
         if isinstance(value, list) and value and all(isinstance(row, dict) for row in value)
     }
-    if len(tables) != 1:
-        found = (
-            f"several lists of rows ({str(list(tables))[1:-1]:.200})" if tables else "one object"
-        )
+    rows = next(iter(tables.values()), [])
+    if len(tables) != 1 or any(map(is_turn, rows)):  # a conversation is a cell of one row
+        several = f"several lists of rows ({str(list(tables))[1:-1]:.200})"
+        found = several if len(tables) > 1 else "one object"
         raise DataError(
             f"{name} holds {found}. Save one array with an object for each row "
             '(in pandas, orient="records").'
         )
-    (rows,) = tables.values()
     return ((number, 0, row) for number, row in enumerate(rows, 1))
 
 

@@ -139,7 +139,7 @@ class Anthropic(Wire):
                 case "message_stop":
                     break
                 case "error":
-                    raise ReportedError(event["error"])
+                    raise ReportedError(event["error"], _usage(answer["usage"]))
         else:
             return None
         for (index, key), parts in pieces.items():

@@ -160,7 +160,7 @@ class Recorder:
         "closed",
         "events",
         "given_up",
-        "outage",
+        "outages",
         "parents",
         "queued",
         "stop",
@@ -179,8 +179,8 @@ class Recorder:
         """An error that ends the run, kept here because users' code may swallow it."""
         self.given_up: dict[str, Any] = {}
         """How each of an app's own requests ended, if it failed."""
-        self.outage: StropError | None = None
-        """Why a call was given up on, if no model has answered since."""
+        self.outages: dict[tuple[str, ...], StropError] = {}
+        """Why calls were given up on, by their messages, until some model answers the same."""
         self.timed = True
         """False once a reply has come from a batch, which says nothing of latency."""
         self.closed = False

@@ -7,7 +7,7 @@ from strop.programs.rendering import fenced, row_turns
 from strop.runtime.calls.trace import Trace
 from strop.runtime.encoding import to_text
 from strop.runtime.messages import Attachment, Message
-from strop.runtime.transcripts import read_messages
+from strop.runtime.transcripts import is_turn, read_messages
 from strop.signatures.field import TARGET
 from strop.signatures.media import History
 from strop.signatures.record import Row, input_columns, row_with_inputs
@@ -54,7 +54,7 @@ def logged_row(data: Mapping[str, Any], inputs: Iterable[str], trace: Trace) -> 
 def conversation_in(value: Any) -> tuple[Message, ...]:
     """The turns of a value that is a conversation, typed or as JSON. Any other has none."""
     is_one = isinstance(value, list | tuple) and any(
-        isinstance(turn, Message) or (isinstance(turn, Mapping) and "role" in turn)
+        isinstance(turn, Message) or is_turn(turn) or (isinstance(turn, Mapping) and "role" in turn)
         for turn in value
     )
     return read_messages(value, strict=False) if is_one else ()
