@@ -29,11 +29,16 @@ class MetricInfo(msgspec.Struct, frozen=True):
     """Its statistic, if that is not the mean."""
 
     @property
+    def points(self) -> tuple[float, ...]:
+        """The numbers on a rubric's scale."""
+        scale = self.identity.get("scale")
+        listed = scale if isinstance(scale, list) else []
+        return tuple(float(x) for x in listed if isinstance(x, int | float))
+
+    @property
     def is_graded(self) -> bool:
         """A score of 1 is not "correct" where lower is better, or on a scale such as 1 to 5."""
-        scale = self.identity.get("scale")
-        points = [x for x in scale if isinstance(x, int | float)] if isinstance(scale, list) else []
-        return self.higher_is_better and all(0 <= x <= 1 for x in points)
+        return self.higher_is_better and all(0 <= x <= 1 for x in self.points)
 
 
 class ModelInfo(msgspec.Struct, frozen=True):

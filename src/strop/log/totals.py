@@ -82,7 +82,7 @@ class Scores:
 
     def statistic_among(self, runs: Sequence["Scores"]) -> Statistic[Any]:
         seen = (value for run in runs for value in run.values if math.isfinite(value))
-        scale = Scale(self.metric.higher_is_better).including(seen)
+        scale = Scale(self.metric.higher_is_better, points=self.metric.points).including(seen)
         # More epochs even out the rare bad score that a run with fewer may happen to have missed.
         uneven = runs if len({run.epochs for run in runs}) > 1 else ()
         swing = max((swing for run in uneven for swing in run._swings(scale)), default=0.0)

@@ -290,8 +290,10 @@ def _coarseness(units: _Units, floor: float, ceiling: float) -> float:
 
 
 def _range(values: Sequence[float], scale: Scale) -> Interval:
-    """Where a score might lie: from 0 to 1, unless the scores show otherwise."""
+    """Where a score might lie: from 0 to 1, unless the scale or the scores show otherwise."""
     lowest, highest = float(min(values)), float(max(values))
+    if scale.points:
+        return min(lowest, *scale.points), max(highest, *scale.points)
     if scale.sign < 0 and lowest > 0:  # A cost or a time, in whose unit 1 means nothing.
         return 0.0, _HEADROOM * highest
     return min(0.0, _HEADROOM * lowest), max(1.0, 1 + _HEADROOM * (highest - 1))

@@ -15,6 +15,8 @@ class Scale:
 
     higher_is_better: bool = True
     worst_seen: float | None = None
+    points: tuple[float, ...] = ()
+    """The scores that the metric can give, if it says, such as 1 to 5."""
 
     @property
     def sign(self) -> int:
@@ -32,7 +34,7 @@ class Scale:
         """The scale once these scores have been seen too."""
         seen = [score for score in (self.worst_seen, *scores) if score is not None]
         worst = min if self.higher_is_better else max
-        return Scale(self.higher_is_better, worst(seen, default=None))
+        return Scale(self.higher_is_better, worst(seen, default=None), self.points)
 
     def counted(self, score: float | None) -> float:
         """What a score counts as, where `None` is a failure."""

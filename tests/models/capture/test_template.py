@@ -86,6 +86,13 @@ def test_a_proposal_is_repaired_or_dropped(old, proposed, kept):
     assert Template(old).conform(proposed, proposed=True) == kept
 
 
+def test_a_placeholder_that_a_model_respelled_gets_its_own_spelling_back():
+    old = Template('Pick one of {{ teams | join(", ") }}.')
+    proposed = old.conform("Name one of {{ teams|join(', ')}} alone.", proposed=True)
+    assert proposed == 'Name one of {{ teams | join(", ") }} alone.'
+    assert old.conform("Name one of {{ teams | join('; ') }}.", proposed=True) is None
+
+
 def test_a_prompt_within_a_longer_message_is_swapped_alone():
     sent = "Today is Monday. You help Ann, kindly.\nNotes."
     assert swapped("You help {name}, kindly.", "Help {name}!", sent, {}) == (

@@ -50,6 +50,12 @@ def test_a_scale_is_described_and_gives_its_own_numbers():
         strop.model_graded_rubric("Tone", scale=scale, scorer_chat=says(7))({"answer": "No."}, {})
 
 
+def test_an_interval_stays_on_the_rubrics_scale():
+    metric = strop.model_graded_rubric("Tone", scale={1: "rude", 5: "warm"}, scorer_chat=says(1))
+    low, high = strop.evaluate(ECHO, [{"question": f"why {n}"} for n in range(12)], metric).ci
+    assert low == 1 < high < 2.5
+
+
 @pytest.mark.parametrize("scale", [{1: "only"}, ["bad", "good"], {"a": "x", "b": "y"}, 5])
 def test_a_scale_without_two_numbers_is_refused(scale):
     with pytest.raises(strop.ConfigError, match="two or more numbers"):

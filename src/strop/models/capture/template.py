@@ -79,6 +79,13 @@ class Template:
         and braces that may be an invented one are not taken for text.
         """
         spelled = dict(zip(self.names, self.tags, strict=True))
+        if proposed:  # a model that answers in JSON tends to change the quotes
+            own = {_loosely(tag): tag.strip() for tag in self.tags}
+            text = re.sub(
+                r"\{\{.*?\}\}",
+                lambda tag: tag[0] if tag[0] in self.text else own.get(_loosely(tag[0]), tag[0]),
+                text,
+            )
         for name, tag in spelled.items():  # a model may write it in the other syntax
             if name.isidentifier():
                 written = rf"(?<!\{{)(?:\{{\{{ *{name} *\}}\}}|\{{{name}\}})(?!\}})"
@@ -168,6 +175,10 @@ def _name(tag: str) -> str:
     """`question` for `{question}` and `{{ question }}`. Anything more goes by its whole text."""
     simple = re.fullmatch(r"\{(\w+)\}|\{\{\s*(\w+)\s*\}\}", tag)
     return simple[1] or simple[2] if simple else " ".join(tag.split())
+
+
+def _loosely(tag: str) -> str:
+    return "".join(tag.replace("'", '"').split())
 
 
 def _syntax_of(text: str) -> Syntax:
