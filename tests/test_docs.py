@@ -15,6 +15,7 @@ import pytest
 from msgspec.structs import replace
 
 import strop
+from strop.models.client import call_model
 from strop.models.recorded import Recorded
 
 ROOT = Path(__file__).parent.parent
@@ -39,14 +40,21 @@ def test_the_page_runs_as_written(page, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("STROP_LOG_DIR", "logs")
     real_chat = strop.chat
 
-    def chat(name, **options):
-        llm = real_chat(name, **options)
-        if not name.startswith(("ollama/", "local/")):
-            return llm
+    def replaying(llm):
         plain = strop.recorded(llm, ROOT / "tests" / "recordings" / f"{page.stem}.jsonl")
         return CachedRecording(llm, plain.path, plain.record)
 
+    def chat(name, **options):
+        llm = real_chat(name, **options)
+        return replaying(llm) if name.startswith(("ollama/", "local/")) else llm
+
+    def call_recorded(call, *request):
+        """An app's own calls are answered from the recording too."""
+        return call_model(replaying(call), *request)
+
     monkeypatch.setattr(strop, "chat", chat)
+    monkeypatch.setattr("strop.models.capture.call.call_model", call_recorded)
+    monkeypatch.syspath_prepend(tmp_path)
     guide = types.ModuleType("guide")
     monkeypatch.setitem(sys.modules, "guide", guide)
     text, wrong = page.read_text("utf-8"), []
