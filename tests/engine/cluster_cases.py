@@ -208,7 +208,8 @@ def test_the_budget_the_cache_and_the_keys_stay_with_the_driver():
         first = strop.evaluate(program, rows, MATCH, concurrency=RAY, budget=budget)
         assert (first.status, first.spent.calls, len(server.calls)) == ("partial", 25, 25)
         assert first.scores.count(1) == 25
-        rest = strop.evaluate(program, rows, MATCH)
+        # Here the program can see the key, so its own check fails every row, after the call.
+        rest = strop.evaluate(program, rows, MATCH, concurrency=strop.Concurrency(max_errors=40))
         assert (rest.totals.replayed, len(server.calls)) == (25, 40)
 
 

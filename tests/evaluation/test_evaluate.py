@@ -157,12 +157,12 @@ def test_with_500_rows_in_flight_each_trace_is_its_own_and_replays_exactly():
     async def slow(call):
         while len(server.calls) < 500:
             await asyncio.sleep(0.1)
-        return completion({"answer": "x"}, tokens=(int(call.text[4:]), 0))
+        return completion({"answer": "x"}, tokens=(int(call.text[4:]), 1))
 
     def own(prediction, expected, program_trace):
         (call,) = [event for event in program_trace.events if event.kind == "model"]
         assert call.inputs[0].content == f"q: {expected.q}"
-        assert program_trace.metadata.total_tokens == program_trace.row - 1
+        assert program_trace.metadata.total_tokens == program_trace.row
         return program_trace.metadata.latency_ms
 
     program, metric = function(lambda q: ECHO(q=q)), strop.metric_with_trace(own)

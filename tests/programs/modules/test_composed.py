@@ -224,7 +224,7 @@ def test_a_log_gives_back_the_trace_that_the_metric_saw(kind, llm):
 @every_type
 def test_the_viewer_is_given_every_event_and_reply(kind, llm):
     result = strop.evaluate(build(kind), ROWS[:1], strop.detect_match())
-    shown = plain(details.group(result.log, 0))["samples"]["0"]["events"]
+    shown = plain(details.group(result.log, 0, 1))["samples"]["0"]["events"]
     events = result.trace(1).events
     assert [(e["kind"], e["path"]) for e in shown] == [(e.kind, e.path) for e in events]
     assert sum(len(e["outputs"]) for e in shown if e["kind"] == "model") == CALLS[kind]
@@ -256,12 +256,11 @@ def test_a_pydantic_output_keeps_its_type(kind, llm):
 
 
 def optimizers():
-    """Every public optimizer that raises a score, so that a new one is tested here unasked."""
+    """Every public optimizer that tunes prompts, so that a new one is tested here unasked."""
     public = [getattr(strop, name) for name in strop.__all__]
     classes = [each for each in public if isinstance(each, type) and each is not strop.Optimizer]
-    return [
-        each for each in classes if issubclass(each, strop.Optimizer) and each is not strop.Cheaper
-    ]
+    others = (strop.Cheaper, strop.ReAnchor)  # they lower the cost, and fit thresholds
+    return [each for each in classes if issubclass(each, strop.Optimizer) and each not in others]
 
 
 def teachable(request):
