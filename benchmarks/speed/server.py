@@ -96,6 +96,9 @@ class Connection(asyncio.Protocol):
         if path.endswith(b"/api/tags"):
             self.transport.write(http({"models": [{"name": "m", "digest": "0"}]}))
             return
+        if path.endswith(b"/models"):
+            self.transport.write(http({"data": [{"id": "m"}]}))
+            return
         _, delay, most, _ = path.split(b"/", 3)
         if 0 < int(most) <= Connection.active:
             self.transport.write(TOO_MANY)

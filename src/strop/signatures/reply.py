@@ -12,6 +12,7 @@ from strop.runtime.errors import InvalidOutputError
 from strop.runtime.messages import Message
 from strop.signatures.signature import Outputs, Signature
 
+_ONE_PLAIN_TEXT = re.compile(r'\{\s*+"\w++":\s*+"[^"\\]*+"\s*+\}')
 _FENCE = re.compile(r"^```[a-zA-Z]*+[ \t]*+\r?\n(?=\s*+\{)", re.MULTILINE)
 # An escape that may be a backslash the model did not double, as in LaTeX. Tabs and line breaks
 # are usual before a word, so those count only where they spell a command or a Windows path.
@@ -42,6 +43,8 @@ class _Numeral(str):
 
 def read_reply(signature: Signature[Outputs], reply: str, turns: Iterable[Message]) -> Outputs:
     """The outputs in a reply to `turns`. They may follow thoughts, or sit in a code fence."""
+    if _ONE_PLAIN_TEXT.fullmatch(reply):  # the commonest reply, which has only one reading
+        return signature.parse_outputs(reply)
     if not (reply.startswith("{") and reply.endswith("}")):
         shown = "\n".join(turn.content for turn in turns if turn.role != "assistant")
         reply = _unwrap(reply.strip(), signature.outputs, shown)
