@@ -3,13 +3,13 @@
 import asyncio
 import json
 import re
-import threading
 import time
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 import canned
 from aiohttp import web
+from stand_in import listening
 
 import strop
 
@@ -242,23 +242,7 @@ def _failure(provider, key, outcome):
 
 @contextmanager
 def serve(answer=echo):
-    server, loop = BatchServer(answer), asyncio.new_event_loop()
-    app = web.Application(client_max_size=2**28)
-    app.router.add_route("*", "/{path:.*}", server.handle)
-    runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.01, access_log=None)
-    thread = threading.Thread(target=loop.run_forever, daemon=True)
-    thread.start()
-
-    async def start():
-        await runner.setup()
-        await web.TCPSite(runner, "127.0.0.1", 0).start()
-
-    asyncio.run_coroutine_threadsafe(start(), loop).result()
-    server.url = server.results_at = f"http://127.0.0.1:{runner.addresses[0][1]}"
-    try:
+    server = BatchServer(answer)
+    with listening(web.route("*", "/{path:.*}", server.handle)) as address:
+        server.url = server.results_at = address
         yield server
-    finally:
-        asyncio.run_coroutine_threadsafe(runner.cleanup(), loop).result()
-        loop.call_soon_threadsafe(loop.stop)
-        thread.join()
-        loop.close()
