@@ -7,7 +7,7 @@ from typing import Literal
 import dspy
 
 ADAPTERS = {"json": dspy.JSONAdapter, "chat": dspy.ChatAdapter, "xml": dspy.XMLAdapter}
-ADAPTER_ROWS = 20
+ADAPTER_ROWS, MIPRO_ROWS = 20, 25
 
 
 class MeteredLM(dspy.LM):
@@ -37,7 +37,7 @@ def graded(example, prediction, trace=None, pred_name=None, pred_trace=None):
 
 
 def score(program, rows):
-    evaluate = dspy.Evaluate(devset=rows, metric=graded, num_threads=1, max_errors=10**6)
+    evaluate = dspy.Evaluate(devset=rows, metric=graded, max_errors=10**6)
     return evaluate(program).score / 100
 
 
@@ -58,7 +58,7 @@ def gepa(job, program, train, val, reflector):
         graded,
         max_metric_calls=job["budget"] // 20,  # tokens run out first, unless all is cached
         reflection_lm=reflector,
-        num_threads=1,
+        num_threads=job["at_once"],
         track_stats=True,
         seed=job["seed"],
         gepa_kwargs={"stop_callbacks": lambda state: MeteredLM.tokens >= job["budget"]},
@@ -69,7 +69,10 @@ def gepa(job, program, train, val, reflector):
 
 
 def mipro(job, program, train, val, reflector):
-    """It has no budget of tokens. So each trial is scored in full, and the best so far stands."""
+    """It has no budget of tokens. So each trial is scored in full, and the best so far stands.
+
+    A trial with demos is dear, and on all the validation rows the budget would pay for only one.
+    """
     MeteredLM.limit = job["budget"]
     optimizer = dspy.MIPROv2(
         graded,
@@ -77,12 +80,12 @@ def mipro(job, program, train, val, reflector):
         auto=None,
         num_candidates=6,
         max_labeled_demos=16,  # as in strop
-        num_threads=1,
+        num_threads=job["at_once"],
         max_errors=10**6,
         seed=job["seed"],
     )
     return optimizer.compile(
-        program, trainset=train, valset=val, num_trials=40, minibatch=False
+        program, trainset=train, valset=val[:MIPRO_ROWS], num_trials=40, minibatch=False
     ), []
 
 
@@ -90,26 +93,28 @@ def main():
     job = json.load(sys.stdin)
     dspy.configure_cache(enable_disk_cache=False)
 
-    def model(name, **settings):
-        server = {"api_base": job["url"], "api_key": "none", "timeout": 1800}
-        return MeteredLM(f"openai/{name}", "chat", **server, **settings)
+    def model(role, **settings):
+        server = {"api_base": job[f"{role}_url"], "api_key": "none", "timeout": job["timeout"]}
+        settings["max_tokens"] = job[f"{role}_tokens"]
+        return MeteredLM(f"openai/{job[role]}", "chat", **server, **settings)
 
     train, val, test = (
         [dspy.Example(text=r["text"], answer=r["target"]).with_inputs("text") for r in job[part]]
         for part in ("train", "val", "test")
     )
-    answer = Literal[tuple(job["labels"])] if job["labels"] else int
+    answer = Literal[tuple(job["labels"])]
     fields = {"text": (str, dspy.InputField()), "answer": (answer, dspy.OutputField())}
-    module = dspy.Predict if job["labels"] else dspy.ChainOfThought
-    program = module(dspy.Signature(fields, job["instructions"]))
+    program = dspy.Predict(dspy.Signature(fields, job["instructions"]))
 
-    solver = model(job["solver"], temperature=0, max_tokens=job["solver_tokens"])
+    solver = model("solver", temperature=0)
     solver("Hello.", cache=False)  # DSPy would score a server that is down as 0
-    dspy.configure(lm=solver)
-    adapter = job["adapter"] or best_adapter(program, val)
+    dspy.configure(lm=solver, num_threads=job["at_once"])
+    if not (adapter := job["adapter"]):
+        print("\n" + json.dumps({"adapter": best_adapter(program, val)}))
+        return
     dspy.configure(adapter=ADAPTERS[adapter]())
     search = {"dspy.GEPA": gepa, "dspy.MIPROv2": mipro}[job["optimizer"]]
-    reflector = model(job["reflector"], max_tokens=job["reflector_tokens"])
+    reflector = model("reflector")
 
     MeteredLM.tokens = 0
     tuned, children = search(job, program, train, val, reflector)

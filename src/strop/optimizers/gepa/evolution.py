@@ -2,13 +2,15 @@
 
 The paper scores every accepted child on all the validation rows. Here a child has only to fix
 rows that its parent failed without breaking others, and the line of such children is raced
-against the incumbent every few steps, when there is a difference large enough to measure.
+against the incumbent once the two may differ enough to measure. That takes several steps where
+a rewrite changes few answers, and one where any rewording changes many.
 """
 
 import itertools
 import math
 from collections import Counter, defaultdict, deque
 from dataclasses import KW_ONLY, dataclass
+from statistics import fmean
 
 from strop.models.protocol import Model
 from strop.optimizers.gepa.failures import FailureFinder
@@ -37,7 +39,8 @@ from strop.search.trial import Trial, scored_by_all
 
 _MOST_ROWS = 2_000  # of the training rows, which is more than any search gets through
 _GUARD_ROWS = 6
-_STRIDE = 5  # steps of the leader between its races against the incumbent
+_STRIDE = 5  # the most steps of the leader between its races against the incumbent
+_DRIFT = 1 / 3  # or fewer, if so many steps tend to break this share of the rows that passed
 _FIRST_RACE = 24  # rows
 _FINALISTS = 3
 _FOR_THE_FINAL = 0.1
@@ -128,6 +131,8 @@ class _Evolution:
         self.proposed = {start}
         self.in_vain: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
         """For a path and its instructions, the revisions of them that came to nothing."""
+        self.guarded: list[float] = []
+        """For each row that the leader did well on, how much worse a child then did."""
         self.reflections = self.last_gain = self.last_child = self.steps = self.repeats = 0
 
     async def evolve(self) -> None:
@@ -149,7 +154,7 @@ class _Evolution:
             if self.reflections - self.last_child >= _FRUITLESS:
                 search.stopped = f"{_FRUITLESS} reflections in a row gave nothing to try"
                 return
-            if self.steps >= _STRIDE:
+            if self.steps >= _STRIDE or self.steps * fmean(self.guarded or [0]) >= _DRIFT:
                 await self.challenge_incumbent()
         search.stopped = f"{settings.patience} reflections in a row brought no new best"
 
@@ -296,6 +301,10 @@ class _Evolution:
         await search.score([child], guard)
         doubtful = [row for row in guard if objective.row_shortfall(child.outcomes[row])]
         await search.score([leader], doubtful)
+        for row in guard:
+            before = objective.row_shortfall(leader.outcomes[row]) if row in doubtful else 0.0
+            if before < 1 / 2:
+                self.guarded.append(max(0.0, objective.row_shortfall(child.outcomes[row]) - before))
         return 2 * objective.gain(leader, child, doubtful) <= gain
 
     async def challenge_incumbent(self) -> None:
@@ -303,7 +312,8 @@ class _Evolution:
 
         Gains shrink as a search goes on, so the race grows longer.
         """
-        search, incumbent, self.steps = self.search, self.search.best, 0
+        search, incumbent = self.search, self.search.best
+        steps, self.steps = self.steps, 0
         rows = search.val[: _FIRST_RACE + self.reflections]
         winner = (await race(search, [self.leader, incumbent], rows))[0]
         self.fronts[0].admit(self.leader)
@@ -313,6 +323,7 @@ class _Evolution:
             if search.objective.gain(winner, incumbent, winner.scored(incumbent.scored(rows))) > 0:
                 self.last_gain = self.reflections
         else:
+            self.leader.facts["accepted"] = steps > 1  # a longer line was built on all the same
             self.remember(self.leader, incumbent, "lost on the validation rows")
         self.leader = winner
         self.failures.follow(winner)
