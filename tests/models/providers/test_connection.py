@@ -1,5 +1,6 @@
 """What goes over the connection: keys, streams for long calls, and extras that may be refused."""
 
+import asyncio
 import json
 import socket
 
@@ -95,3 +96,50 @@ async def test_geminis_embeddings_have_usage():
     async with serve(reply) as server:
         small = strop.embedder("gemini/e", base_url=server.url, api_key=KEY)
         assert (await small.embed_with_usage(["a"]))[1].input_tokens == 7
+
+
+async def test_a_request_that_is_given_up_on_leaves_its_reply_to_no_other():
+    async def slowly(request):
+        await asyncio.sleep(0.2)
+        return web.json_response(saying("compatible", "Late"))
+
+    async with serve(slowly, saying("compatible", "Mine")) as server:
+        llm = server.llm("compatible")
+        first = asyncio.create_task(llm.complete(ask()))
+        while not server.seen:
+            await asyncio.sleep(0.001)
+        first.cancel()
+        await asyncio.wait([first])
+        assert (await llm.complete(ask())).message.content == "Mine"
+
+
+async def test_a_connection_is_used_again_also_after_an_error_or_an_interim_reply():
+    peers = []
+
+    async def hinting(request):
+        peers.append(request.transport.get_extra_info("peername"))
+        request.transport.write(b"HTTP/1.1 103 Early Hints\r\n\r\n")
+        return web.json_response(saying("compatible"), status=500 if len(peers) == 1 else 200)
+
+    async with serve(hinting) as server:
+        llm = server.llm("compatible")
+        with pytest.raises(strop.ProviderError):
+            await llm.complete(ask())
+        assert (await llm.complete(ask())).message.content == "Hello"
+    assert peers[0] == peers[1]
+
+
+async def test_a_large_body_that_is_refused_unread_gets_the_servers_reason():
+    async def refuse(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.1 401 No\r\nContent-Length: 8\r\n\r\nWho's it")
+        await done.wait()
+        writer.close()
+
+    done = asyncio.Event()
+    async with await asyncio.start_server(refuse, "127.0.0.1", 0) as server:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        llm = strop.chat("anthropic/m", base_url=url, api_key=KEY)
+        with pytest.raises(strop.AccessError, match="Who's it"):
+            await asyncio.wait_for(llm.complete(ask(text="x" * 30_000_000)), 20)
+        done.set()

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from secrets import token_hex
 from typing import IO, ClassVar, NamedTuple
 
@@ -61,9 +62,7 @@ class BatchApi(ABC):
         """A request's key, and the body that a plain call would have given."""
 
     def route(self, path: str) -> Route:
-        route = self.endpoint.route(path, self.wire.model)
-        route.allow_silence(TIMEOUT)
-        return route
+        return self.endpoint.route(path, self.wire.model, TIMEOUT)
 
     async def ask(self, where: str | Route, body: Json | bytes | None = None) -> Json:
         route = self.route(where) if isinstance(where, str) else where
@@ -78,11 +77,11 @@ class BatchApi(ABC):
             except Rejection as moved:
                 if not (moved.status < 400 and (place := moved.headers.get("location"))):
                     raise
-                route.url = route.url.join(URL(place, encoded=True))
+                route = replace(route, url=route.url.join(URL(place, encoded=True)))
                 if not self.endpoint.covers(str(route.url)):
-                    route.options["headers"], route.credentials = {}, None
+                    route = replace(route, headers={}, credentials=None)
                 response = await route.send(None)
-            async with response:
+            with response:
                 async for chunk in response.content.iter_any():
                     file.write(chunk)
         except NETWORK_ERRORS as error:

@@ -1,12 +1,13 @@
 """The Gemini API's batch mode. It is given a file, since only then can results be streamed."""
 
+from dataclasses import replace
 from urllib.parse import quote
 
 from yarl import URL
 
 from strop.models.batches.api import CANCELLED, EXPIRED, BatchApi, Status
 from strop.models.providers.errors import Rejection
-from strop.models.providers.transport import NETWORK_ERRORS
+from strop.models.providers.transport import NETWORK_ERRORS, Route
 from strop.models.wire.gemini import resource
 from strop.models.wire.schemas import Json
 from strop.runtime.encoding import to_json
@@ -28,21 +29,18 @@ class Batches(BatchApi):
     async def _upload(self, data: bytes) -> str:
         route = self.route("files")
         root, version, _ = route.url.path.rsplit("/", 2)
-        route.url = route.url.with_path(f"{root}/upload/{version}/files", keep_query=True)
-        headers = route.options["headers"]
-        file = {"mime_type": "jsonl", "size_bytes": len(data)}
+        url = route.url.with_path(f"{root}/upload/{version}/files", keep_query=True)
+        file = to_json({"file": {"mime_type": "jsonl", "size_bytes": len(data)}})
         start = {"protocol": "resumable", "command": "start"}
         start |= {"header-content-length": str(len(data)), "header-content-type": "jsonl"}
-        route.options["headers"] = {**headers, **_upload_headers(start)}
         try:
-            async with await route.send(to_json({"file": file})) as started:
+            with await _upload_step(route, url, start).send(file) as started:
                 # Only the query is taken, so that the key stays at the configured address.
-                route.url = route.url.update_query(URL(started.headers["x-goog-upload-url"]).query)
+                url = url.update_query(URL(started.headers["x-goog-upload-url"]).query)
         except NETWORK_ERRORS as error:
             raise route.failure(error) from None
-        finish = {"command": "upload, finalize", "offset": "0"}
-        route.options["headers"] = {**headers, **_upload_headers(finish)}
-        return str((await self.ask(route, data))["file"]["name"])
+        finish = _upload_step(route, url, {"command": "upload, finalize", "offset": "0"})
+        return str((await self.ask(finish, data))["file"]["name"])
 
     async def find(self, label: str, count: int, token: str = "") -> str | None:
         page = await self.ask(f"batches?pageSize=100{token and '&pageToken='}{quote(token)}")
@@ -69,8 +67,9 @@ class Batches(BatchApi):
         return line["key"], _rejection(line["error"]) if line.get("error") else line["response"]
 
 
-def _upload_headers(fields: dict[str, str]) -> dict[str, str]:
-    return {f"x-goog-upload-{name}": value for name, value in fields.items()}
+def _upload_step(route: Route, url: URL, fields: dict[str, str]) -> Route:
+    headers = {f"x-goog-upload-{name}": value for name, value in fields.items()}
+    return replace(route, url=url).with_headers(headers)
 
 
 def _rejection(error: Json) -> Rejection:

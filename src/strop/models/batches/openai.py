@@ -13,8 +13,9 @@ class Batches(BatchApi):
         return b"%b%b}\n" % (head.encode(), body)
 
     async def create(self, lines: list[bytes], label: str) -> str:
-        upload, boundary = self.route("files"), token_hex(16)
-        upload.options["headers"]["content-type"] = f"multipart/form-data; boundary={boundary}"
+        boundary = token_hex(16)
+        kind = f"multipart/form-data; boundary={boundary}"
+        upload = self.route("files").with_headers({"content-type": kind})
         part = f"--{boundary}\r\nContent-Disposition: form-data; name="
         head = f'{part}"purpose"\r\n\r\nbatch\r\n{part}"file"; filename="{label}.jsonl"\r\n\r\n'
         form = b"".join([head.encode(), *lines, f"\r\n--{boundary}--\r\n".encode()])

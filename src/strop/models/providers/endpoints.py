@@ -216,7 +216,7 @@ class Endpoint:
         """Whether its credentials may go to this address."""
         return _root(url).startswith(_root(self.url))
 
-    def route(self, path: str, model: str) -> "Route":
+    def route(self, path: str, model: str, silence: float | None = None) -> "Route":
         """The way to one of the API's paths."""
         from yarl import URL
 
@@ -237,11 +237,10 @@ class Endpoint:
                 root += "" if path == "responses" else f"/deployments/{model}"
                 query["api-version"] = version
         url = base.with_path(f"{root}/{tail.path}").with_query(query)
-        secure = url.scheme == "https"
         bundle = self.access.ca_bundle or os.environ.get(first_set(_BUNDLE_VARIABLES) or "")
-        route = Route(url, self.headers, self.proxy, _trusting(bundle) if secure else None)
-        route.credentials = self._fresh_credentials if callable(self.access.api_key) else None
-        return route
+        tls = _trusting(bundle) if url.scheme == "https" else None
+        credentials = self._fresh_credentials if callable(self.access.api_key) else None
+        return Route(url, self.headers, self.proxy, tls, credentials, silence)
 
 
 _BUNDLE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")

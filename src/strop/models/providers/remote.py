@@ -108,10 +108,9 @@ class Connection:
         self.endpoint = model.access.resolve()
         self.wire = wire = _wire(model)
         self.settings = wire.defaults | model.given
-        self.plain, self.streamed = (self.endpoint.route(p, wire.model) for p in wire.paths())
-        if model.timeout is None:
-            self.plain.allow_silence(retry.TIMEOUT)
-            self.streamed.allow_silence(retry.TIMEOUT)
+        silence = retry.TIMEOUT if model.timeout is None else None
+        routes = (self.endpoint.route(path, wire.model, silence) for path in wire.paths())
+        self.plain, self.streamed = routes
         self._streams, self._slow, self._has_logprobs = True, False, True
         self._encoded: WeakKeyDictionary[Prompt, EncodedPrompt] = WeakKeyDictionary()
         self._rejected_schemas: set[bytes] = set()

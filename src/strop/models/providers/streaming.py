@@ -25,8 +25,9 @@ async def stream_reply(
 async def _receive(route: transport.Route, wire: Wire, body: bytes, relay: "_Relay") -> bytes:
     """The body that a plain call would have given."""
     try:
-        async with await route.send(body) as response:
-            if wire.server_sent_events and response.content_type == "application/json":
+        with await route.send(body) as response:
+            kind = response.headers.get("content-type", "").lower()
+            if wire.server_sent_events and kind.startswith("application/json"):
                 return await transport.read(response)  # an error, or it cannot stream
             async with aclosing(transport.events(response, wire.server_sent_events)) as events:
                 whole = await wire.gather(events, relay.add)

@@ -1,17 +1,22 @@
-"""HTTP: one session for each event loop, and replies of bounded size."""
+"""HTTP: one pool of connections for each event loop, and replies of bounded size.
+
+aiohttp connects, writes and parses. Its `ClientSession` is left out, since it works out each
+request's address and headers anew, which takes a third of a row's time.
+"""
 
 import asyncio
 import contextlib
-import io
 import os
 import socket
 import ssl
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
 
 import aiohttp
-from multidict import CIMultiDict
+from aiohttp.client_proto import ResponseHandler
 from yarl import URL
 
 from strop.models.providers.errors import Rejection
@@ -23,63 +28,107 @@ MAX_REPLY_BYTES = 64 * 2**20
 _MAX_ERROR_BYTES = 2**20
 _MAX_REPLY_SECONDS = 3600  # a server may send pings for ever
 _KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
-_LARGE = 2**20  # aiohttp wants a larger body as a file, to write it in pieces
+_NO_TIMEOUT = aiohttp.ClientTimeout()
 
 NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError)
 
 
+@dataclass(slots=True)
+class Response:
+    """Its `with` block ends by giving the connection back, or closing it if more is to come."""
+
+    headers: Mapping[str, str]
+    content: aiohttp.StreamReader
+    connection: aiohttp.connector.Connection
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.connection.release()
+
+
+@dataclass(frozen=True, repr=False)
 class Route:
-    """An address, with all that a request to it needs worked out beforehand."""
+    """An address, with all that a request to it needs."""
 
-    __slots__ = ("credentials", "options", "origin", "url")
+    url: URL
+    headers: Mapping[str, str]
+    proxy: str | None
+    tls: ssl.SSLContext | None
+    credentials: Callable[[], Awaitable[Mapping[str, str]]] | None
+    """Gives more headers for each request, where the key is one that expires."""
+    silence: float | None
+    """Seconds after which to give up on a server that sends nothing."""
 
-    def __init__(
-        self, url: URL, headers: Mapping[str, str], proxy: str | None, tls: ssl.SSLContext | None
-    ) -> None:
-        self.url, self.origin = url, str(url.origin())
-        self.options: dict[str, Any] = {"headers": CIMultiDict(headers), "allow_redirects": False}
-        if proxy:
-            self.options["proxy"] = URL(proxy)
-        if tls:
-            self.options["ssl"] = tls
-        self.credentials: Callable[[], Awaitable[Mapping[str, str]]] | None = None
-        """Gives more headers for each request, where the key is one that expires."""
+    @cached_property
+    def origin(self) -> str:
+        return str(self.url.origin())
 
-    def allow_silence(self, seconds: float) -> None:
-        """Give up on a server that sends nothing for this long."""
-        self.options["timeout"] = aiohttp.ClientTimeout(sock_read=seconds)
+    def with_headers(self, more: Mapping[str, str]) -> Self:
+        return replace(self, headers={**self.headers, **more})
 
-    async def send(self, body: bytes | None) -> aiohttp.ClientResponse:
-        """POST a body, or GET. The caller releases the response. An error is a `Rejection`."""
-        session, _ = _sessions.get(asyncio.get_running_loop()) or await _open()
-        method = "GET" if body is None else "POST"
-        data = body if body is None or len(body) < _LARGE else io.BytesIO(body)
-        options = self.options
-        if self.credentials:
-            options = options | {"headers": {**options["headers"], **await self.credentials()}}
-        response = await session.request(method, self.url, data=data, **options)
-        if response.status >= 300:
-            raise Rejection(response.status, await _start_of(response), response.headers)
+    @cached_property
+    def _request(self) -> tuple[aiohttp.ClientRequest, str]:
+        """What every request has in common, and the target in its first line."""
+        proxy, loop = URL(self.proxy) if self.proxy else None, asyncio.get_running_loop()
+        request = aiohttp.ClientRequest(
+            "GET", self.url, headers=self.headers, proxy=proxy, ssl=self.tls or True, loop=loop
+        )
+        in_full = proxy and not request.is_ssl()
+        return request, str(request.url) if in_full else request.url.raw_path_qs
+
+    async def send(self, body: bytes | None) -> Response:
+        """POST a body, or GET. An error is a `Rejection`."""
+        loop, (request, target) = asyncio.get_running_loop(), self._request
+        fresh = await self.credentials() if self.credentials else {}
+        pool, _ = _pools.get(loop) or await _open()
+        connection = await pool.connect(request, [], _NO_TIMEOUT)
+        protocol, sending = connection.protocol, None
+        assert protocol is not None
+        try:
+            protocol.set_response_params(read_until_eof=True, read_timeout=self.silence)
+            headers = request.headers.copy()  # only now, as connecting adds a proxy's credentials
+            headers.update(fresh)
+            if body is not None:
+                headers["Content-Length"] = str(len(body))
+            writer = aiohttp.http.StreamWriter(protocol, loop)
+            method = "GET" if body is None else "POST"
+            await writer.write_headers(f"{method} {target} HTTP/1.1", headers)
+            await writer.write(body or b"", drain=False)  # a server may refuse it unread
+            if protocol.writing_paused:
+                sending = loop.create_task(_time_once_sent(writer, protocol))
+            else:
+                protocol.start_timeout()
+            head, content = await protocol.read()
+            while head.code < 200:  # such as "100 Continue"
+                head, content = await protocol.read()
+        except BaseException:
+            connection.close()
+            raise
+        finally:
+            if sending and sending.cancel():
+                protocol.force_close()
+        response = Response(head.headers, content, connection)
+        if head.code >= 300:
+            raise Rejection(head.code, await _start_of(response), head.headers)
         return response
 
     async def fetch(self, body: bytes | None) -> bytes:
         """The whole reply."""
         try:
-            response = await self.send(body)
-            try:
+            with await self.send(body) as response:
                 return await read(response)
-            finally:
-                response.release()
         except NETWORK_ERRORS as error:
             raise self.failure(error) from None
 
     def failure(self, error: Exception) -> StropError:
         """A fault of the connection, as one of strop's errors."""
-        where = f"{self.origin}{' through the proxy' if 'proxy' in self.options else ''}"
+        where = f"{self.origin}{' through the proxy' if self.proxy else ''}"
         why = redact(str(error) or type(error).__name__)
         if isinstance(error, aiohttp.SocketTimeoutError):
-            seconds = self.options["timeout"].sock_read
-            return TimedOutError(f"{where} was silent for {seconds:g} s. Give a longer timeout=.")
+            silent = f"{where} was silent for {self.silence:g} s."
+            return TimedOutError(f"{silent} Give a longer timeout=.")
         if isinstance(error, aiohttp.ClientConnectorCertificateError):
             return AccessError(
                 f"The certificate of {where} is not trusted: {error.certificate_error}. "
@@ -92,7 +141,14 @@ class Route:
         return ProviderError(f"The connection to {where} broke: {why:.300}", retryable=True)
 
 
-async def read(response: aiohttp.ClientResponse) -> bytes:
+async def _time_once_sent(writer: aiohttp.http.StreamWriter, protocol: ResponseHandler) -> None:
+    """The time that a large body takes to send is no silence of the server's."""
+    with contextlib.suppress(ConnectionError):
+        await writer.drain()
+        protocol.start_timeout()
+
+
+async def read(response: Response) -> bytes:
     content = response.content
     body = await content.readany()
     if not content.at_eof():
@@ -100,9 +156,7 @@ async def read(response: aiohttp.ClientResponse) -> bytes:
     return body
 
 
-async def events(
-    response: aiohttp.ClientResponse, server_sent: bool
-) -> AsyncGenerator[bytes, None]:
+async def events(response: Response, server_sent: bool) -> AsyncGenerator[bytes, None]:
     """The data of each server-sent event, or else each line. A torn last one is left out."""
     torn: list[bytes] = []
     data: list[bytes] = []
@@ -124,7 +178,7 @@ async def events(
                 data.clear()
 
 
-async def _chunks(response: aiohttp.ClientResponse, size: int = 0) -> AsyncIterator[bytes]:
+async def _chunks(response: Response, size: int = 0) -> AsyncIterator[bytes]:
     began = time.monotonic()
     while chunk := await response.content.readany():
         if time.monotonic() - began > _MAX_REPLY_SECONDS:
@@ -134,16 +188,15 @@ async def _chunks(response: aiohttp.ClientResponse, size: int = 0) -> AsyncItera
         yield chunk
 
 
-async def _start_of(response: aiohttp.ClientResponse) -> bytes:
+async def _start_of(response: Response) -> bytes:
     """As much of an error's body as is of use, and arrives."""
     try:
-        return await response.content.readexactly(_MAX_ERROR_BYTES)
+        with response:
+            return await response.content.readexactly(_MAX_ERROR_BYTES)
     except asyncio.IncompleteReadError as whole:
         return whole.partial
     except NETWORK_ERRORS:
         return b""
-    finally:
-        response.release()
 
 
 def _kept_alive(address: aiohttp.AddrInfoType) -> socket.socket:
@@ -161,42 +214,34 @@ class _Connector(aiohttp.TCPConnector):
         """Leave the sockets be: after a fork, closing them would deafen the parent's loop."""
 
 
-_sessions: dict[asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, object]] = {}
+_pools: dict[asyncio.AbstractEventLoop, tuple[_Connector, object]] = {}
 _inherited: list[object] = []
 
 
-async def _open() -> tuple[aiohttp.ClientSession, object]:
-    for ended in [loop for loop in list(_sessions) if loop.is_closed()]:
-        if abandoned := _sessions.pop(ended, None):
-            abandoned[0].detach()
-    loop = asyncio.get_running_loop()
-    session = aiohttp.ClientSession(
-        connector=_Connector(limit=0, socket_factory=_kept_alive),
-        timeout=aiohttp.ClientTimeout(),
-        cookie_jar=aiohttp.DummyCookieJar(),
-    )
-    closer = _close_with_loop(loop, session)
-    _sessions[loop] = session, closer
+async def _open() -> tuple[_Connector, object]:
+    for ended in [loop for loop in list(_pools) if loop.is_closed()]:
+        _pools.pop(ended, None)
+    loop, pool = asyncio.get_running_loop(), _Connector(limit=0, socket_factory=_kept_alive)
+    _pools[loop] = pool, (closer := _close_with_loop(loop, pool))
     await anext(closer)
-    return session, closer
+    return pool, closer
 
 
 async def _close_with_loop(
-    loop: asyncio.AbstractEventLoop, session: aiohttp.ClientSession
+    loop: asyncio.AbstractEventLoop, pool: _Connector
 ) -> AsyncIterator[None]:
     """A loop has no hook for its end, but it does close the async generators that it started."""
     try:
         yield
     finally:
-        _sessions.pop(loop, None)
-        await session.close()
+        if _pools.get(loop, [None])[0] is pool:  # else it is the parent's, after a fork
+            del _pools[loop]
+            await pool.close()
 
 
 def _after_fork() -> None:
-    for session, closer in _sessions.values():
-        _inherited.append((session.connector, closer))
-        session.detach()
-    _sessions.clear()
+    _inherited.extend(_pools.values())
+    _pools.clear()
 
 
 if hasattr(os, "register_at_fork"):
