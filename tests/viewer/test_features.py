@@ -75,7 +75,8 @@ def thinker(request):
         {"role": "assistant", "reasoning_content": "Thought 3."},
     ]
     if (done := sum(turn.role == "tool" for turn in request.turns)) == len(raws):
-        return "yes"
+        turn = strop.Message("assistant", '{"a": "yes"}', reasoning="Thought 4.")
+        return strop.Reply(turn, strop.Usage(1))
     turn = strop.Message("assistant", "", tool_calls=(reader(request),), raw=raws[done])
     return strop.Reply(turn, strop.Usage(1))
 
@@ -323,7 +324,7 @@ def test_a_long_agent_is_folded_and_its_timeline_stays_put(page, visit):
 def test_a_providers_reasoning_is_shown(page, visit):
     visit("run/{thinker}?row=1")
     page.get_by_text("earlier turns").click()
-    expect(page.locator(".reasoning p")).to_have_text([f"Thought {n}." for n in range(4)])
+    expect(page.locator(".reasoning p")).to_have_text([f"Thought {n}." for n in range(5)])
 
 
 def test_the_next_row_never_shows_the_last_ones_grade_and_images_enlarge(page, visit):

@@ -72,7 +72,8 @@ class Message(msgspec.Struct, frozen=True, omit_defaults=True):
     An assistant's turn may hold `tool_calls`, and `raw`: the turn as its provider gave it, with
     any reasoning items, to be sent back unchanged. A tool's turn names the `call` it answers.
     The reply to an app's own request has `response`: its content type and body, compressed, for
-    the app to get again in a replay. The setting `top_logprobs` asks for `logprobs`.
+    the app to get again in a replay. The setting `top_logprobs` asks for `logprobs`. Any other turn
+    keeps what can be read of its `reasoning`, which is never sent back.
     """
 
     role: Literal["system", "user", "assistant", "tool"]
@@ -84,6 +85,7 @@ class Message(msgspec.Struct, frozen=True, omit_defaults=True):
     raw: Any = None
     response: bytes | None = None
     logprobs: Tokens = ()
+    reasoning: str = ""
 
     def __getitem__(self, name: str) -> Any:
         return getattr(self, name)

@@ -2,6 +2,8 @@
 
 import base64
 import json
+from functools import reduce
+from operator import getitem
 
 import pytest
 from canned import FORMATS, Events, ask, chat_completion, saying, serve
@@ -15,6 +17,7 @@ from strop.runtime.usage import Usage
 every = pytest.mark.parametrize("provider", FORMATS)
 SCHEMA = strop.signature("question -> city").schema
 TOOL = ToolSpec("weather", "Now", {"type": "object", "properties": {"city": {"type": "string"}}})
+SUMMARY = {"type": "summary_text", "text": "Hm."}
 CALLS = [("a", "weather", {"city": "Rome"}), ("b", "weather", {"city": "Oslo"})]
 
 
@@ -22,7 +25,7 @@ CALLS = [("a", "weather", {"city": "Rome"}), ("b", "weather", {"city": "Oslo"})]
 async def test_cached_and_reasoning_tokens_are_counted_once(provider):
     async with serve(saying(provider, "Olá")) as server:
         reply = await server.llm(provider).complete(ask())
-    assert (reply.message, reply.finish) == (Message("assistant", "Olá"), "stop")
+    assert (reply.message.content, reply.finish) == ("Olá", "stop")
     usage = reply.usage
     assert (usage.calls, usage.input_tokens, usage.total_tokens, usage.cost) == (1, 10, 30, None)
     if provider != "ollama":
@@ -296,3 +299,23 @@ async def test_parsed_content_and_thinking_that_is_only_in_the_total_are_read():
         reply = await server.llm("compatible").complete(ask())
     assert json.loads(reply.message.content) == {"a": 1}
     assert (reply.usage.output_tokens, reply.usage.reasoning_tokens) == (105, 100)
+
+
+@pytest.mark.parametrize(
+    ("provider", "path", "thought"),
+    [
+        ("anthropic", ["content"], {"type": "thinking", "thinking": "Hm.", "signature": "x"}),
+        ("openai", ["output"], {"type": "reasoning", "summary": [SUMMARY]}),
+        ("gemini", ["candidates", 0, "content", "parts"], {"thought": True, "text": "Hm."}),
+        ("compatible", ["choices", 0, "message"], {"reasoning_content": "Hm."}),
+        ("ollama", ["message"], {"thinking": "Hm."}),
+    ],
+)
+async def test_the_reasoning_behind_an_answer_is_kept_and_never_sent_back(provider, path, thought):
+    turn = reduce(getitem, path, body := saying(provider))
+    turn.update(thought) if isinstance(turn, dict) else turn.insert(0, thought)
+    async with serve(body) as server:
+        said = (await server.llm(provider).complete(ask())).message
+        await server.llm(provider).complete(Request(Prompt(), (*ask().turns, said, *ask().turns)))
+    assert said.content == "Hello" and said.reasoning.startswith("Hm.")
+    assert "Hm." not in json.dumps(server.seen[-1].body)

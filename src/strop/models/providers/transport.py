@@ -1,7 +1,7 @@
 """HTTP: one pool of connections for each event loop, and replies of bounded size.
 
 aiohttp connects, writes and parses. Its `ClientSession` is left out, since it works out each
-request's address and headers anew, which takes a third of a row's time.
+request's address and headers anew, which takes a fifth of a row's time.
 """
 
 import asyncio

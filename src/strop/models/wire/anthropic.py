@@ -17,6 +17,7 @@ from strop.models.wire.base import (
     Wire,
     arguments_of,
     arguments_text,
+    assistant_turn,
     count,
     cut_off,
     from_json,
@@ -101,7 +102,7 @@ class Anthropic(Wire):
         )
         if reason == "schema_enforcement_failed":
             text, calls = "", ()  # not to be trusted, so it is left to fail as invalid output
-        message = Message("assistant", text, tool_calls=calls, raw=blocks if calls else None)
+        message = assistant_turn(text, calls, blocks)
         usage = _usage(answer.get("usage") or {})
 
         if reason == "max_tokens":

@@ -10,10 +10,33 @@ from strop.models.protocol import OnText, Reply
 from strop.models.wire import prefix
 from strop.models.wire.schemas import Json, SchemaDialect
 from strop.runtime.errors import ProviderError
-from strop.runtime.messages import Message, Prompt, ToolCall, ToolSpec
+from strop.runtime.messages import Message, Prompt, Tokens, ToolCall, ToolSpec
 from strop.runtime.usage import NO_USAGE, Usage
 
 from_json = msgspec.json.decode
+
+_THOUGHTS = ("thinking", "reasoning", "reasoning_content")
+_REASONING = frozenset([*_THOUGHTS, "thought", "summary", "type"])
+
+
+def assistant_turn(
+    text: str, calls: tuple[ToolCall, ...], raw: Any, tokens: Tokens = ()
+) -> Message:
+    """A reply's message. Only one that calls tools must go back to the provider as it came."""
+    if calls:
+        return Message("assistant", text, tool_calls=calls, raw=raw, logprobs=tokens)
+    return Message("assistant", text, logprobs=tokens, reasoning=reasoning_in(raw))
+
+
+def reasoning_in(raw: Any) -> str:
+    """The readable reasoning in a turn as its provider gave it, in any wire format."""
+    found = []
+    for item in raw if type(raw) is list else [raw]:
+        if type(item) is dict and not _REASONING.isdisjoint(item):
+            is_thought = item.get("thought") or item.get("type") == "summary_text"
+            found += map(item.get, ["text"] if is_thought else _THOUGHTS)
+            found.append(reasoning_in(item.get("summary")))
+    return "\n\n".join(dict.fromkeys(text for text in found if text and type(text) is str))
 
 
 class Wire(ABC):

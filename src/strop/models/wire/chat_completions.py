@@ -15,6 +15,7 @@ from strop.models.wire.base import (
     ReportedError,
     Wire,
     arguments_text,
+    assistant_turn,
     cut_off,
     from_json,
     function,
@@ -228,7 +229,7 @@ def _attachment(file: Attachment) -> Json:
 def _message(said: Json) -> Message:
     text = _text(said.get("content"))
     if not said.get("tool_calls"):
-        return Message("assistant", text)
+        return assistant_turn(text, (), said)
     calls = []
     for number, call in enumerate(said["tool_calls"]):
         call.pop("index", None)

@@ -13,6 +13,7 @@ from strop.models.wire.base import (
     Wire,
     arguments_of,
     arguments_text,
+    assistant_turn,
     count,
     listed,
     nest,
@@ -109,9 +110,8 @@ class Gemini(Wire):
             ToolCall(c.get("id") or f"{_OWN_ID}{n}", c["name"], arguments_text(c.get("args")))
             for n, c in enumerate(called)
         )
-        text, raw = "".join(map(_spoken, parts)), parts if calls else None
         tokens = _tokens(candidate.get("logprobsResult") or {})
-        message = Message("assistant", text, tool_calls=calls, raw=raw, logprobs=tokens)
+        message = assistant_turn("".join(map(_spoken, parts)), calls, parts, tokens)
 
         if reason in ("MAX_TOKENS", "CONTINUATION"):
             return Reply(message, usage, "truncated")

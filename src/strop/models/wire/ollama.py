@@ -10,6 +10,7 @@ from strop.models.wire.base import (
     Wire,
     arguments_of,
     arguments_text,
+    assistant_turn,
     count,
     function,
     listed,
@@ -69,9 +70,8 @@ class Ollama(Wire):
             )
             for number, call in enumerate(said.get("tool_calls") or ())
         )
-        text, raw = said["content"] or "", said if calls else None
         tokens = read_tokens(answer.get("logprobs"))
-        message = Message("assistant", text, tool_calls=calls, raw=raw, logprobs=tokens)
+        message = assistant_turn(said["content"] or "", calls, said, tokens)
         usage = Usage(1, count(answer, "prompt_eval_count"), count(answer, "eval_count"))
         finish: Finish = "truncated" if answer.get("done_reason") == "length" else "stop"
         return Reply(message, usage, finish)

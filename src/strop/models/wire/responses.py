@@ -11,6 +11,7 @@ from strop.models.wire.base import (
     ReportedError,
     Wire,
     arguments_text,
+    assistant_turn,
     count,
     cut_off,
     from_json,
@@ -80,8 +81,7 @@ class Responses(Wire):
             if item["type"] == "function_call"
         )
         tokens = read_tokens(token for part in parts for token in part.get("logprobs") or ())
-        raw = output if calls else None
-        message = Message("assistant", text, tool_calls=calls, raw=raw, logprobs=tokens)
+        message = assistant_turn(text, calls, output, tokens)
 
         reason = (response.get("incomplete_details") or {}).get("reason")
         if refusal or reason == "content_filter":
