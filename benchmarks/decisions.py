@@ -1,6 +1,6 @@
 """What ReAnchor gains on rows that it did not see.
 
-Usage: python benchmarks/decisions.py SHARED_FOLDER replay [--splits 6]
+Usage: python benchmarks/decisions.py SHARED_FOLDER replay [--splits 20]
        python benchmarks/decisions.py SHARED_FOLDER banking [--model M] [--rows 300]
 
 `replay` gives back GPT-4.1-mini's recorded answer and runner-up for each row, as published by
@@ -70,12 +70,13 @@ def replay(shared: Path, splits: int, fit_rows: int) -> None:
             print(task, name, f"{before:.3f}", *figures, f"{kept}/{splits}", sep=", ", flush=True)
 
 
-def banking(shared: Path, model: str, count: int) -> None:
+def banking(shared: Path, model: str, url: str | None, count: int) -> None:
     train, test = (shared / f"data/banking10-{part}.csv" for part in ("train", "test"))
-    program, llm = strop.with_decisions(classifier(train)), strop.chat(model, temperature=0)
+    program = strop.with_decisions(classifier(train))
+    llm = strop.chat(model, base_url=url, temperature=0)
     fit, held_out = ([dict(row) for row in strop.read_data(path)] for path in (train, test))
     fit, held_out = (random.Random(0).sample(r, min(count, len(r))) for r in (fit, held_out))
-    run: dict[str, Any] = {"llm": llm, "concurrency": 1, "testset": held_out}
+    run: dict[str, Any] = {"llm": llm, "testset": held_out}
     for metric in METRICS.values():  # the second replays the first's replies
         tuned = strop.compile(program, strop.ReAnchor(), fit, metric, **run)
         print(strop.optimization_result(tuned), end="\n\n")
@@ -85,11 +86,12 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shared", type=Path)
     parser.add_argument("which", choices=["replay", "banking"])
-    parser.add_argument("--splits", type=int, default=6)
+    parser.add_argument("--splits", type=int, default=20)
     parser.add_argument("--rows", type=int, default=300)
     parser.add_argument("--model", default="ollama/smollm2:360m")
+    parser.add_argument("--base-url")
     given = parser.parse_args()
     if given.which == "replay":
         replay(given.shared, given.splits, given.rows)
     else:
-        banking(given.shared, given.model, given.rows)
+        banking(given.shared, given.model, given.base_url, given.rows)

@@ -21,6 +21,8 @@ from strop.signatures.field import PROBABILITIES
 
 _ODDS = np.exp(np.sinh(np.linspace(-3.7, 3.7, 49)))  # fine near 1, and out to e^20 either way
 _FREE = dict.fromkeys(["usage", "spent", "judge_spent", "user_usage", "user_spent"], NO_USAGE)
+_SURE = 15  # log odds beyond which a model is no surer
+_RIDGE = 0.5  # rows that must be gained to pay for moving a weight by the blur
 _FIRST_ROWS = 8  # which show what a row takes
 _FOLDS, _CLEAR = 5, 1.0  # a step, and then the whole fit, must lead by more standard errors
 
@@ -51,6 +53,26 @@ def decisions_of(program: Module) -> dict[str, Decisions]:
     return {path: part for path, part in unfrozen(program).items() if isinstance(part, Decisions)}
 
 
+def _soft_weights(probabilities: Any, row_scores: Any) -> Any:
+    """The weights that score best if each decision is blurred, so that every row has a say.
+
+    An exact count hangs on the few rows near the threshold, and so fits their noise.
+    """
+    from scipy.optimize import minimize
+    from scipy.special import softmax
+
+    logs = np.log(np.maximum(probabilities, 1e-30))
+    blur = np.clip(np.ptp(np.sort(logs)[:, -2:], axis=1), 0.1, _SURE).mean() / 3
+
+    def loss(shifts: Any) -> tuple[float, Any]:
+        shares = softmax(logs / blur + shifts, axis=1)
+        expected = (shares * row_scores).sum(axis=1, keepdims=True)
+        slope = (shares * (row_scores - expected)).sum(axis=0)
+        return _RIDGE * shifts @ shifts / 2 - expected.sum(), _RIDGE * shifts - slope
+
+    return np.exp(blur * minimize(loss, np.zeros(logs.shape[1]), jac=True).x)
+
+
 async def _fitted(search: Search, start: Trial, part: Decisions) -> list[Any]:
     """A setting: each label's weight, then the share to abstain below. It is empty if no better."""
     objective, name = search.objective, part.output + PROBABILITIES
@@ -77,14 +99,20 @@ async def _fitted(search: Search, start: Trial, part: Decisions) -> list[Any]:
     # A row that failed scores the same whatever is decided, so any probabilities will do.
     probabilities = np.array([list((given[row] or part.weights).values()) for row in rows])
     present = np.array([*part.weights.values(), part.abstain_below or 0])
+    row_scores = np.vectorize(statistic.score, [float])(values[:, : len(part.labels)])
+    row_scores *= statistic.scale.sign / (np.ptp(row_scores) or 1)
 
     def scored(setting: Any, where: Any) -> Any:
         return values[where, decide(probabilities[where], setting[:-1], setting[-1])].tolist()
 
-    def fit(where: Any, setting: Any = present) -> Any:
-        """Coordinate ascent, which takes only the steps that are clearly better."""
+    def fit(where: Any) -> Any:
+        """A smooth fit to the rows' own scores, then the steps that the metric clearly prefers."""
+        soft = present.copy()
+        soft[:-1] *= _soft_weights(probabilities[where] * present[:-1], row_scores[where])
+        gains = statistic.lead(scored(present, where), scored(soft, where)) > 0
+        setting = first = soft if gains else present
         for turn, n in enumerate([*range(len(options))] * 2):
-            if turn == len(options) and setting is present:
+            if turn == len(options) and setting is first:
                 break  # a second round would find nothing either
             tries = np.tile(setting, (len(_ODDS), 1))
             tries[:, n] = present[n] * _ODDS if n < len(part.labels) else _ODDS / (1 + _ODDS)
