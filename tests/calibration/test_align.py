@@ -101,3 +101,8 @@ async def test_it_runs_on_the_callers_loop():
     run = await strop.aevaluate(BOT, ROWS, polite())
     tuned = await strop.aalign(polite(), run, LABELS, optimizer=strop.LabeledFewShot(k=2))
     assert len(tuned.grader.demos) == 2
+
+
+def test_a_tuned_judge_inside_a_function_does_not_reuse_its_labels(aligned):
+    run = strop.evaluate(BOT, ROWS, lambda prediction, expected: aligned[0](prediction, expected))
+    assert strop.calibrate(run, LABELS).n_labels == 30

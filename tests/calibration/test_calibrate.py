@@ -254,3 +254,9 @@ def test_the_command_draws_corrects_and_gates(command):
     assert command("calibrate", "old", "--min-score", 0.7)[0] == 1
     assert command("calibrate", "new", "--against", "old", "--fail-if", "worse")[0] == 1
     assert command("calibrate", "old", "--against", "new", "--fail-if", "worse")[0] == 0
+
+
+def test_an_answer_that_is_labelled_in_only_one_run_is_neither_fixed_nor_broken():
+    a, b = (strop.calibrate(run(), labels_for(range(n, n + 50))) for n in (0, 25))
+    change = strop.compare(a, b)
+    assert (change.fixed, change.broken) == ([], [])

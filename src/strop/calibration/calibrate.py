@@ -78,8 +78,7 @@ class _LabelledScores(Scores):
         vars(self).update(vars(labels.run.metric_scores))
         vars(self).pop("statistic", None)
         self.file, (self.found, self.changed) = labels, labels.read()
-        tuned_on = set(labels.judge.get("tuned_on", ()))
-        self.tuned = {n for n in self.found if answer_part(labels.keys[n]) in tuned_on}
+        self.tuned = {n for n in self.found if answer_part(labels.keys[n]) in labels.tuned_on}
         drawn = sorted(self.found.keys() - self.tuned | self.changed, key=labels.keys.__getitem__)
         fair = set(drawn[: _fair_length([n in self.changed for n in drawn])])
         self.used, self.stale = fair - self.changed, fair & self.changed

@@ -103,8 +103,13 @@ class LabelFile:
         self.source = Path(source).expanduser().resolve() if is_path else source
         self.keys: dict[int, str] = {}
         """By the position of each sample that has an answer and a score."""
+        self.tuned_on = set(self.judge.get("tuned_on", ()))
+        """The answers whose labels the judge has seen, each as its `answer_part`."""
         self._ids: dict[tuple[str, int], int] = {}
         for position, sample in run.log.read_samples(TracedSample):
+            for notes in (event.notes or {} for event in sample.judge_events):
+                if notes.get("metric") == self.metric.name:
+                    self.tuned_on.update(notes.get("tuned_on", ()))
             self._ids[str(sample.id), sample.epoch] = position
             if sample.outputs is not None and run.metric_scores.counted(position) is not None:
                 self.keys[position] = self._key(sample)

@@ -95,9 +95,10 @@ class Findings:
     def _hidden_failures(self) -> str | None:
         """With no known worst score, counting failures as the worst seen may flatter `b`."""
         test, scale = self.test, self.test.statistic.scale
+        if (scale.higher_is_better and scale.worst == 0) or test.verdict == "worse":
+            return None
         old, new = ([float(row.failed) for row in side.rows] for side in self.sides)
-        known_floor = scale.higher_is_better and scale.worst == 0
-        if known_floor or sum(new) <= sum(old) or test.verdict == "worse":
+        if sum(new) <= sum(old):
             return None
         counted = "Failures count as the worst score seen, which here"
         if len(set(map(test.statistic.score, (*test.a, *test.b)))) == 1:
@@ -159,8 +160,7 @@ class Findings:
                 old.id,
                 {name: new.data[name] for name in inputs if name in new.data},
                 pick(new.data, targets),
-                a.statistic.score(a.values[position]),
-                b.statistic.score(b.values[position]),
+                *self.test.row_scores(position),
                 answer_of(old),
                 answer_of(new),
                 _error(old, self.a.metric),

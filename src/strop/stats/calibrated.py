@@ -60,6 +60,13 @@ class Stratum:
         return self.share * (self.stale / (self.stale + self.labels) if self.labels else 1.0)
 
 
+def like_for_like(a: Answers, b: Answers) -> tuple[float, float]:
+    """A row's score in two runs: people's if they labelled all of both, and else the judge's."""
+    labelled = all(answer.label is not None for answer in (*a, *b))
+    old, new = (fmean(x.label or 0 if labelled else x.grade for x in row) for row in (a, b))
+    return old, new
+
+
 class Correction:
     """The corrected score of one run's rows."""
 

@@ -9,6 +9,7 @@ faces 0 is Student's. docs/measurements.md gives the coverage and the power.
 """
 
 import math
+import operator
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
@@ -192,7 +193,7 @@ class MeanDifference:
     def of(
         cls, a: Sequence[float], b: Sequence[float], clusters: Clusters, mean: Mean
     ) -> "MeanDifference":
-        values = [y - x for x, y in zip(a, b, strict=True)]
+        values = list(map(operator.sub, b, a))
         if not _has_mean(values):
             nothing = _Units([], 1, math.nan, math.nan, math.nan)
             return cls(math.nan, nothing, nothing, nothing, math.nan, math.nan, 1.0, 0.0)

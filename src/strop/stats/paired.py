@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
+from strop.stats.calibrated import CalibratedMean, like_for_like
 from strop.stats.sequential import Stopping, can_stop
 from strop.stats.statistic import LEVEL, Clusters, Difference, Interval, Statistic, take
 
@@ -116,8 +117,14 @@ class PairedTest:
         kept = [n for n, position in enumerate(positions) if position in lost]
         return replace(self, a=a, b=b, clusters=clusters, lost=kept, level=level or self.level)
 
+    def row_scores(self, position: int) -> tuple[float, float]:
+        """How a row did in `a`, and in `b`."""
+        if type(self.statistic) is CalibratedMean:
+            return like_for_like(self.a[position], self.b[position])
+        return self.statistic.score(self.a[position]), self.statistic.score(self.b[position])
+
     @cached_property
     def _moved(self) -> list[tuple[int, float]]:
-        score, scale = self.statistic.score, self.statistic.scale
-        gains = enumerate(map(scale.gain, map(score, self.a), map(score, self.b)))
+        gain, a, b = self.statistic.scale.gain, self.a, self.b
+        gains = ((n, gain(*self.row_scores(n))) for n in range(self.rows) if a[n] != b[n])
         return sorted((pair for pair in gains if pair[1]), key=lambda pair: -abs(pair[1]))

@@ -1,7 +1,7 @@
 """Samples in full, with their traces and conversations, as the pages take them."""
 
 import base64
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -9,6 +9,7 @@ from msgspec.structs import asdict
 
 from strop.log.reader import Log
 from strop.log.records import Mark, TracedSample
+from strop.models.wire.base import reasoning_in
 from strop.runtime.calls.trace import Event
 from strop.runtime.encoding import to_json, to_text
 from strop.runtime.messages import Attachment, Message
@@ -16,7 +17,6 @@ from strop.scoring.judges.case import conversation_in
 from strop.viewer.figures import score_text, usage_data
 
 _MOST_IN_GROUP, _GROUP_BYTES = 20, 1_000_000
-_THOUGHTS = ("thinking", "reasoning", "reasoning_content")
 
 
 def group_size(log: Log) -> int:
@@ -67,6 +67,7 @@ class _Details:
     def _event(self, event: Event) -> dict[str, Any]:
         data, notes = asdict(event), dict(event.notes or {})
         data["metric"] = notes.pop("metric", None)
+        notes.pop("tuned_on", None)
         data |= {"usage": event.usage and usage_data(event.usage), "notes": fields(notes)}
         if (prompt := event.prompt) is None:
             return data | {side: self._fields(data[side]) for side in ("inputs", "outputs")}
@@ -87,7 +88,7 @@ class _Details:
             {
                 "role": message.role,
                 "content": message.content,
-                "reasoning": "\n\n".join(dict.fromkeys(_reasoning(message.raw))),
+                "reasoning": message.reasoning or reasoning_in(message.raw),
                 "files": list(map(self._file, message.attachments)),
                 "tool_calls": message.tool_calls,
                 "answers": message.call and message.call.name,
@@ -123,13 +124,3 @@ def _parts(value: Any) -> Mapping[str, Any]:
 def _mark(metric: str, mark: Mark) -> dict[str, Any]:
     parts = [(name, score_text(value)) for name, value in (mark.parts or {}).items()]
     return asdict(mark) | {"metric": metric, "parts": parts}
-
-
-def _reasoning(raw: Any) -> Iterator[str]:
-    """The readable reasoning in a turn as its provider gave it, in any wire format."""
-    for item in raw if isinstance(raw, list) else [raw]:
-        if isinstance(item, dict):
-            is_thought = item.get("thought") or item.get("type") == "summary_text"
-            said = map(item.get, ["text"] if is_thought else _THOUGHTS)
-            yield from (text for text in said if text and isinstance(text, str))
-            yield from _reasoning(item.get("summary"))

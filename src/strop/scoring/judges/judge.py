@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 from strop.models.protocol import Model, describe_model
 from strop.programs.module import Module
 from strop.programs.predictor import Predictor
+from strop.runtime.calls.scope import current
 from strop.runtime.calls.trace import Trace
 from strop.runtime.errors import CallError, Failure, MetricError, StorageError
 from strop.runtime.score import Score
@@ -88,6 +89,15 @@ class Judge(Metric):
             if failure.provider_failed:
                 raise
             raise MetricError(f"The judge gave no verdict ({failure}).") from error
+
+    async def acall(
+        self, prediction: Any, expected: Any, program_trace: Trace | None = None
+    ) -> Score:
+        """A user's metric may call it, and then only the trace can say what it was tuned on."""
+        score = await super().acall(prediction, expected, program_trace)
+        if self.tuned_on and (recorder := current().recorder) and recorder.events:
+            recorder.events[-1].note(tuned_on=self.tuned_on)
+        return score
 
     def answer(self, prediction: Prediction) -> dict[str, Any]:
         """The `output` that was named, else all but the reasoning."""
