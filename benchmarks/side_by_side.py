@@ -37,23 +37,24 @@ AT_ONCE, TIMEOUT = 4, 7200  # a cell's requests, and the seconds that each may t
 def load_task(shared, cell):
     """Its instructions, its labels, and its rows as `text` and `target`."""
 
-    def rows(name, text="text", target="target"):
-        read = strop.read_data(shared / "data" / name)
-        found = [{"text": row[text], "target": row[target]} for row in read]
+    def read(name, text="text", target="target"):
+        table = strop.read_data(shared / "data" / name)
+        found = [{"text": row[text], "target": row[target]} for row in table]
         return Random(0).sample(found, len(found))
 
     if cell["task"] == "banking10":
-        train, val, test = (rows(f"banking10-{part}.csv") for part in ("train", "val", "test"))
+        train, val, test = (read(f"banking10-{part}.csv") for part in ("train", "val", "test"))
         instructions = "Classify this bank customer's message by its intent."
     else:  # the ten commonest categories of TruthfulQA's questions
-        every = rows("TruthfulQA.csv", "Question", "Category")
+        every = read("TruthfulQA.csv", "Question", "Category")
         common = dict(Counter(row["target"] for row in every).most_common(10))
         kept = [row for row in every if row["target"] in common]
         train, val, test = kept[275:], kept[200:275], kept[:200]
         instructions = "Classify this question by its category."
     val, test = val[: cell["val_rows"]], test[: cell["test_rows"]]
     labels = sorted({row["target"] for row in train})
-    return dict(instructions=instructions, labels=labels, train=train, val=val, test=test)
+    rows = {"train": train, "val": val, "test": test}
+    return rows | {"instructions": instructions, "labels": labels}
 
 
 def with_strop(cell, task, args):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from strop.comparison.diff import diff_fields
-from strop.comparison.scorers import scorer_difference
+from strop.comparison.scorers import scorer_check
 from strop.comparison.sides import Side
 from strop.display.text import one_line
 
@@ -45,12 +45,12 @@ def _run_notes(sides: list[Side]) -> Iterator[Note]:
 
 
 def _scorer_notes(sides: list[Side]) -> Iterator[Note]:
-    first = sides[0].evaluation.metric_scores.metric
+    first, difference = sides[0].evaluation.metric_scores.metric, scorer_check(sides[0].evaluation)
     for side in sides[1:]:
         other = side.evaluation.metric_scores.metric
         changes = list(diff_fields(first.identity, other.identity))
         if not changes:
-            if not (how := scorer_difference(sides[0].evaluation, side.evaluation)):
+            if not (how := difference(side.evaluation)):
                 continue
             what = f"The scorers differ ({how}) in"
         elif first.name != other.name:

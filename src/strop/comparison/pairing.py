@@ -38,8 +38,7 @@ class Pairing:
     """The metrics that the first run has scores for, and another does not."""
 
     def test(self, a: Side, b: Side, level: float) -> PairedTest:
-        rows = enumerate(zip(a.rows, b.rows, strict=True))
-        lost = [n for n, (old, new) in rows if old.lost or new.lost]
+        lost = sorted(a.lost | b.lost)
         # The rows are those that all the runs share, so the run that stopped first chose them.
         looked = filter(None, (side.evaluation.stopping for side in self.sides))
         stopping = min(looked, key=lambda each: each.stopped_at or math.inf, default=None)

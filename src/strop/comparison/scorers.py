@@ -2,7 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from typing import Any
 
 from strop.display.text import number, one_line
@@ -17,10 +18,14 @@ _Marks = dict[str, list[tuple[int, float, Judging]]]
 _BY_RULE = Judging((), "", "")
 
 
-def scorer_difference(a: Evaluation, b: Evaluation) -> str | None:
-    """What shows that the runs were scored differently on their chosen metric, if anything does."""
-    columns = sorted({*a.log.start.data.columns} & {*b.log.start.data.columns} - {"id"})
-    ours, theirs = _marks(a, columns), _marks(b, columns)
+def scorer_check(a: Evaluation) -> Callable[[Evaluation], str | None]:
+    """Given another run, it says what shows that the two were scored differently, if anything."""
+    return partial(_difference, a, cache(partial(_marks, a)))
+
+
+def _difference(a: Evaluation, marks_of_a: Callable[..., _Marks], b: Evaluation) -> str | None:
+    columns = tuple(sorted({*a.log.start.data.columns} & {*b.log.start.data.columns} - {"id"}))
+    ours, theirs = marks_of_a(columns), _marks(b, columns)
     if reason := _other_judges(ours, theirs):
         return reason
     metric = b.metric_scores.metric
@@ -41,7 +46,7 @@ def scorer_difference(a: Evaluation, b: Evaluation) -> str | None:
     return None
 
 
-def _marks(run: Evaluation, columns: list[str]) -> _Marks:
+def _marks(run: Evaluation, columns: tuple[str, ...]) -> _Marks:
     marks: _Marks = defaultdict(list)
     old = run.log.start.judges is None  # version 1
     for position, sample in run.log.read_samples(TracedSample if old else Sample):

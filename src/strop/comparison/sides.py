@@ -57,6 +57,11 @@ class Side:
         return self.statistic.estimate(self.values)
 
     @cached_property
+    def lost(self) -> set[int]:
+        """The positions of the rows that the provider or the judge failed."""
+        return {n for n, row in enumerate(self.rows) if row.lost}
+
+    @cached_property
     def shown(self) -> set[int]:
         """The run's rows that are among its demos, by their `index`."""
         start, totals = self.evaluation.log.start, self.evaluation.totals

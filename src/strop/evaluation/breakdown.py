@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import astuple, dataclass, fields
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from strop.evaluation.rows import answer_of, check_column, groups_of
@@ -101,9 +102,14 @@ def tries(run: ScoredLog, threshold: float | None = None) -> Iterator[Tries]:
     counts, units = [(row.epochs, row.passes) for row in stability(run, threshold)], run.units()
     for k in range(1, max((n for n, _ in counts), default=0) + 1):
         rows = [row for row, (n, _) in enumerate(counts) if n >= k]
-        once = [1 - math.comb(n - c, k) / math.comb(n, k) for n, c in take(counts, rows)]
-        always = [math.comb(c, k) / math.comb(n, k) for n, c in take(counts, rows)]
+        once = [1 - _all_among(n - c, n, k) for n, c in take(counts, rows)]
+        always = [_all_among(c, n, k) for n, c in take(counts, rows)]
         yield Tries(k, *figures(once, take(units, rows)), *figures(always, take(units, rows)))
+
+
+@lru_cache(maxsize=4096)
+def _all_among(some: int, epochs: int, k: int) -> float:
+    return math.comb(some, k) / math.comb(epochs, k)
 
 
 def as_frame(kind: type[Part | Stability | Tries], lines: Iterator[Any]) -> "pd.DataFrame":

@@ -17,7 +17,7 @@ from strop.runtime.calls.trace import Event
 from strop.runtime.encoding import digest, jsonable, salvage
 from strop.runtime.errors import Failure, StorageError
 from strop.runtime.messages import Attachment, Prompt
-from strop.runtime.secrets import holds_key, redact_keys, remember_environment, without_credentials
+from strop.runtime.secrets import redact_keys, remember_environment, without_credentials
 from strop.runtime.system.files import create_private
 from strop.runtime.usage import Usage
 from strop.stats.sequential import Stopping
@@ -80,7 +80,7 @@ class LogWriter:
                 self._write(b"")  # ends a torn line
         remember_environment()
         log.note_start(start)
-        self._write(self._encode(start))
+        self._write(redact_keys(self._encode(start)))
 
     def append(self, sample: TracedSample) -> None:
         """Raises `StorageError` if the sample could be kept only in memory."""
@@ -89,11 +89,11 @@ class LogWriter:
             line = self._encode(packed(sample) if calls_again else sample)
         except Exception:  # users' code can return anything at all
             line = self._encode(salvaged(sample))
-        if not sample.redacted and holds_key(line):
+        if (clean := redact_keys(line)) != line and not sample.redacted:
             sample.redacted = True
             return self.append(sample)
         self.log.note_sample(sample.row, sample.epoch)
-        self._write(line)
+        self._write(clean)
         if self.fault:
             raise self.fault
 
@@ -105,7 +105,7 @@ class LogWriter:
         stopping: Stopping | None = None,
     ) -> None:
         end = End(now(), salvage(stopped), abandoned, resent, stopping)
-        self._write(self._encode(end))
+        self._write(redact_keys(self._encode(end)))
         self.log.note_end(end)
         if self._file:
             self._file.close()
@@ -125,13 +125,13 @@ class LogWriter:
 
     def _share(self, key: str, value: Any) -> str:
         if key not in self.log.shared:
-            line = self._encode(Shared(key, value))
+            line = redact_keys(self._encode(Shared(key, value)))
             self.log.shared[key] = self.log.size
             self._write(line)
         return key
 
     def _write(self, line: bytes) -> None:
-        rest = redact_keys(line) + b"\n"
+        rest = line + b"\n"
         self.log.size += len(rest)
         try:
             while rest and self._file and not self.fault:
