@@ -176,3 +176,11 @@ def test_random_search_costs_a_third_of_scoring_every_set_in_full():
     sets = {"valset": rows(90, start=100), "testset": rows(3, start=500)}
     _, result = tune(sorter, RandomSearch(), llm=strop.scripted(noisy), **sets)
     assert 12 * 8 < result.spend["solver"].used.calls <= 12 * 90 / 3
+
+
+def test_a_middling_rating_on_a_rubrics_scale_is_no_pass_even_if_it_is_the_best():
+    judge = strop.scripted({"reasoning": "So-so.", "verdict": 3})
+    scale = {1: "bad", 3: "fair", 5: "good"}
+    metric = strop.model_graded_rubric("Is apt", scale=scale, scorer_chat=judge)
+    tuned, result = tune(sorter, UNLABELLED, rows(10), metric)
+    assert tuned.demos == () and "metric_threshold" in result.notes[0]

@@ -345,3 +345,14 @@ def test_macro_f1_keeps_a_rare_label_in_every_set_though_the_output_is_text():
         Look.seed = seed
         strop.compile(PROGRAM, Look(), data, strop.metric_macro_f1(), llm=solver(by_rule))
     assert found == [4] * 8
+
+
+def test_where_any_rewording_changes_answers_a_child_is_validated_before_it_is_built_on():
+    def by_luck(system, text):
+        return random.Random(system + text).random() < 0.5
+
+    count = itertools.count()
+    _, result = evolve(by_luck, lambda *_: f"Try {next(count)}.", rows(150, "ab"), explore=0)
+    gated = [trial for trial in result.record.trials if "accepted" in trial.facts]
+    refused = {trial.number for trial in gated if not trial.facts["accepted"]}
+    assert refused and refused.isdisjoint(trial.parents[0] for trial in result.record.trials[1:])

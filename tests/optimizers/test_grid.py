@@ -111,3 +111,12 @@ def test_each_trial_shows_its_own_cost_and_two_metrics_give_a_front():
     assert table.cost.sum() == pytest.approx(result.usage.cost)
     assert table.cost_per_row.tolist() == pytest.approx(table.tokens * [10e-6, 1e-6] / table.rows)
     assert result.front.to_numpy().ravel().tolist() == pytest.approx([1, 1 / 3, 1 / 3, 1])
+
+
+def test_a_winning_model_is_not_lost_by_saving_and_loading():
+    best = strop.scripted(lambda request: {"kind": request.text.split()[1]})
+    best.name = "best"
+    search(sorter, {"llm": [best]})[0].save("sorter.json")
+    with pytest.raises(strop.StorageError, match="models of its own"):
+        sorter.load("sorter.json")
+    assert sorter.update({"llm": best}).load("sorter.json").llm is best

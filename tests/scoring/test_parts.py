@@ -62,3 +62,14 @@ def test_declaring_rows_not_applicable_gains_nothing(answered):
 
 def test_returning_nothing_is_still_a_mistake():
     assert run(lambda n: "a", lambda p, e: None if e.n == 7 else 1).n_metric_errors == 1
+
+
+def test_a_program_that_ducks_nearly_every_row_passes_no_gate():
+    with pytest.raises(strop.CheckError, match="Most samples are not applicable"):
+        run(lambda n: "yes" * (n < 2), unless_silent).assert_score(0.8)
+    run(lambda n: "yes" * (n < 25), unless_silent).assert_score(0.8)
+
+
+def test_ratings_beyond_1_are_not_grades():
+    samples = run(lambda n: str(1 + 4 // n), lambda got, row: int(got.a)).get_samples()
+    assert samples.grade.dropna().to_dict() == {0: "I"}

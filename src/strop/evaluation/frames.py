@@ -24,7 +24,8 @@ def samples_frame(run: ScoredLog) -> pd.DataFrame:
     if name := run.metric:
         marks = [sample.mark(name) for sample in samples]
         ours["score"] = _counted(every[name], found)
-        ours["grade"] = pd.Series([m and m.grade(every[name].metric) for m in marks], dtype=_GRADE)
+        graded = every[name].metric.is_graded and not any(x and x > 1 for x in run.scores)
+        ours["grade"] = pd.Series([mark and mark.grade(graded) for mark in marks], dtype=_GRADE)
         ours["explanation"] = _text([mark and mark.feedback for mark in marks])
     if len(every) > 1:
         ours |= {f"score_{name}": _counted(scores, found) for name, scores in every.items()}

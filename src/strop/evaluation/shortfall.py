@@ -26,11 +26,10 @@ def score_check(run: ScoredLog, limit: float) -> Check:
         )
     if mean is None:
         return Check(name, "error", f"{run.metric} has no score on these rows.")
-    if isinstance(statistic, CalibratedMean):  # Even for these rows, its score is an estimate.
+    if doubt := _stands_for_unscored(run):
         low, high = run.ci
         if (scale.gain(limit, low) >= 0) != (scale.gain(limit, high) >= 0):
-            span = " to ".join(numbers(low, high))
-            return Check(name, "error", f"People's score may be {span}. Label more answers.")
+            return Check(name, "error", doubt.format(" to ".join(numbers(low, high))))
     reached = scale.gain(limit, mean) >= 0
     if reached and (scale.gain(limit, scale.worst) < 0 or not run.totals.causes):
         return Check(name)
@@ -56,6 +55,15 @@ def score_check(run: ScoredLog, limit: float) -> Check:
         text = f"{failed:,} rows failed, and would pass as the worst seen, {number(scale.worst)}."
         return Check(name, "failure", text)
     return Check(name) if len(values) == len(rows) else Check(name, "error", rerun)
+
+
+def _stands_for_unscored(run: ScoredLog) -> str | None:
+    """Why the score is an estimate even for these rows, so that its whole interval must pass."""
+    if isinstance(run.statistic, CalibratedMean):
+        return "People's score may be {}. Label more answers."
+    if 2 * run.n_not_applicable > run.n_samples:
+        return "Most samples are not applicable, and the others put the score at {}. Add rows."
+    return None
 
 
 def completion_check(run: ScoredLog) -> Check:

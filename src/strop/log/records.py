@@ -19,6 +19,13 @@ LOG_FILE = JsonFormat(FORMAT, VERSION, "a log").kind
 RunStatus = Literal["complete", "decided", "partial", "running"]
 
 
+def points_of(identity: dict[str, Any]) -> tuple[float, ...]:
+    """The numbers on a rubric's scale."""
+    scale = identity.get("scale")
+    listed = scale if isinstance(scale, list) else []
+    return tuple(float(x) for x in listed if isinstance(x, int | float))
+
+
 class MetricInfo(msgspec.Struct, frozen=True):
     name: str
     higher_is_better: bool
@@ -30,10 +37,7 @@ class MetricInfo(msgspec.Struct, frozen=True):
 
     @property
     def points(self) -> tuple[float, ...]:
-        """The numbers on a rubric's scale."""
-        scale = self.identity.get("scale")
-        listed = scale if isinstance(scale, list) else []
-        return tuple(float(x) for x in listed if isinstance(x, int | float))
+        return points_of(self.identity)
 
     @property
     def is_graded(self) -> bool:
@@ -143,11 +147,11 @@ class Mark(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
         value = (self.parts or {}).get(name)
         return Mark(value, self.feedback, None, self.judging, value is not None)
 
-    def grade(self, metric: MetricInfo) -> Grade | None:
+    def grade(self, is_graded: bool) -> Grade | None:
         """Where a metric's scores are not grades, only a failure has one."""
         if self.value is None:
             return "I" if self.applicable else None
-        return grade_of(self.value) if metric.is_graded else None
+        return grade_of(self.value) if is_graded else None
 
 
 class Sample(msgspec.Struct, omit_defaults=True, tag="sample"):

@@ -105,7 +105,8 @@ def load(program: M, path: str | os.PathLike[str], vectorizer: "Vectorizer | Non
     """The program with a saved state, or an error that lists every way in which they differ."""
     if lacks_models(saved := read(path), program):
         raise StorageError(
-            f"{path} runs on models of its own. Use strop.Cheaper.load(program, path, llms)."
+            f"{path} runs on models of its own. Give the program those with update, or use "
+            "strop.Cheaper.load(program, path, llms)."
         )
     state, parts = saved.modules, dict(tree.walk(program))
     problems = [

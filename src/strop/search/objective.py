@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from strop.log.records import points_of
 from strop.scoring.metric import Metric
 from strop.search.rows import SearchRow
 from strop.search.trial import Outcome, Trial
@@ -22,7 +23,7 @@ class Objective:
         self.name, self.index = name, index
         self.extremes: tuple[float, ...] = ()
         """The lowest and highest score seen so far."""
-        self._formula = metric.__formula__
+        self._formula, self._points = metric.__formula__, points_of(metric.identity())
         # Until there is a score, all candidates tie at 0.
         self.statistic = statistic_for(self._formula, Scale(metric.higher_is_better, 0.0))
         self.scale = self.statistic.scale
@@ -97,12 +98,12 @@ class Objective:
     def row_pass_mark(self, threshold: float | None = None) -> float:
         """The least utility of a run that passes: `threshold`, or the best fifth of the range.
 
-        The range is taken to be 0 to 1, unless a score has been seen that is larger than 1 in size.
+        The range is a rubric's scale, or 0 to 1, unless a score beyond 1 or -1 has been seen.
         """
         if threshold is not None:
             return self.row_utility(threshold)
         seen = self.extremes if any(abs(value) > 1 for value in self.extremes) else (0, 1)
-        ends = [self.row_utility(value) for value in seen]
+        ends = [self.row_utility(value) for value in self._points or seen]
         return round(max(ends) - 0.2 * (max(ends) - min(*ends, 0)), 12)
 
     def _value(self, outcome: Outcome) -> Any:

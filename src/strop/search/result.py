@@ -175,7 +175,8 @@ def with_result(result: OptimizationResult) -> Any:
     """A copy of the chosen program that knows its result. The original stays as it was."""
     program = copy.copy(result.program(result.record.chosen))
     vars(program)[_SLOT] = result
-    return needing_models(program) if result.verdict == "cheaper" else program
+    own = [[each.llm for each in p.predictors().values()] for p in (program, result.program(0))]
+    return needing_models(program) if result.verdict == "cheaper" or own[0] != own[1] else program
 
 
 def _row(trial: TrialRecord) -> dict[str, Any]:

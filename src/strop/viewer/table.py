@@ -73,7 +73,7 @@ def columns(start: Start, piece: Piece) -> dict[str, Any]:
         return {
             "score": [mark and mark.value for mark in marks],
             "text": [mark and score_text(mark.value) for mark in marks],
-            "grade": [mark and (mark.grade(metric) if mark.applicable else "N") for mark in marks],
+            "grade": [m and (m.grade(metric.is_graded) if m.applicable else "N") for m in marks],
             "explanation": texts([mark and mark.feedback for mark in marks]),
         }
 
