@@ -6,6 +6,10 @@ from playwright.sync_api import sync_playwright
 
 import strop
 
+COMMANDS = {
+    "chromium": ("chromium", "chromium-browser", "google-chrome"),
+    "firefox": ("firefox-esr", "firefox"),
+}
 QUIET = [
     "--disable-background-networking",
     "--disable-component-update",
@@ -17,12 +21,15 @@ QUIET = [
 # Playwright's loop counts as running for as long as it is open, which would stop async tests.
 @pytest.fixture(scope="module")
 def browser():
-    names = ("chromium", "chromium-browser", "google-chrome")
-    if not (path := next(filter(None, map(shutil.which, names)), None)):
+    wanted = os.environ.get("STROP_TEST_BROWSER", "chromium")
+    if not (path := next(filter(None, map(shutil.which, COMMANDS[wanted])), None)):
         give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        give_up("The viewer's pages are tested in Chromium, and there is none on PATH.")
+        give_up(f"The viewer's pages are tested in {wanted}, and there is none on PATH.")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=QUIET)
+        if wanted == "firefox":  # this channel drives a stock build, over WebDriver BiDi
+            yield playwright.firefox.launch(channel="moz-firefox", executable_path=path)
+        else:
+            yield playwright.chromium.launch(executable_path=path, args=QUIET)
 
 
 @pytest.fixture(scope="module")
