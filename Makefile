@@ -4,7 +4,7 @@ LLM ?= local/HuggingFaceTB/SmolLM2-360M-Instruct
 BIN := $(VENV)/bin
 unexport PYTHONDONTWRITEBYTECODE # or every process compiles its imports again
 
-.PHONY: demo test pytest lint bench system
+.PHONY: demo test pytest lint firefox bench system
 
 demo: $(VENV)/.has-local
 	$(BIN)/python examples/demo.py "$(LLM)"
@@ -19,6 +19,9 @@ lint: $(VENV)/.has-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+firefox: $(VENV)/.has-dev
+	STROP_TEST_BROWSER=firefox $(BIN)/pytest -q tests/viewer $(ARGS)
 
 # The peers get an environment of their own, and no network but loopback.
 bench: $(VENV)/.has-dev .venv-peers/.ready

@@ -71,22 +71,24 @@ def gepa(job, program, train, val, reflector):
 def mipro(job, program, train, val, reflector):
     """It has no budget of tokens. So each trial is scored in full, and the best so far stands.
 
-    A trial with demos is dear, and on all the validation rows the budget would pay for only one.
+    With six candidates and all its proposers, it can spend the budget before its first trial. These
+    settings leave most of it for trials.
     """
     MeteredLM.limit = job["budget"]
     optimizer = dspy.MIPROv2(
         graded,
         prompt_model=reflector,
         auto=None,
-        num_candidates=6,
+        num_candidates=3,
+        max_bootstrapped_demos=2,
         max_labeled_demos=16,  # as in strop
         num_threads=job["at_once"],
         max_errors=10**6,
         seed=job["seed"],
     )
-    return optimizer.compile(
-        program, trainset=train, valset=val[:MIPRO_ROWS], num_trials=40, minibatch=False
-    ), []
+    trials = {"valset": val[:MIPRO_ROWS], "num_trials": 20, "minibatch": False}
+    proposers = {"program_aware_proposer": False, "data_aware_proposer": False}
+    return optimizer.compile(program, trainset=train, **trials, **proposers), []
 
 
 def main():

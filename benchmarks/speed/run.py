@@ -1,4 +1,4 @@
-"""Times strop beside its peers, and rewrites the tables and the chart in docs/performance.md.
+"""Times strop beside its peers, and rewrites the tables and the chart in docs/measurements.md.
 
 Usage: make bench [ARGS="--only throughput start"]
 """
@@ -219,7 +219,7 @@ def chart(bars, path):
 
 def publish(section, text):
     print(text, end="\n\n", flush=True)
-    page = DOCS / "performance.md"
+    page = DOCS / "measurements.md"
     between = re.compile(rf"(?<=<!-- {section} -->\n).*?(?=<!-- /{section} -->)", re.DOTALL)
     page.write_text(between.sub(lambda _: f"{text}\n", page.read_text("utf-8")), "utf-8")
 

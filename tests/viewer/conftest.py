@@ -34,7 +34,7 @@ def browser():
 
 @pytest.fixture(scope="module")
 def tab(browser):
-    page = browser.new_page(viewport={"width": 1400, "height": 900}, color_scheme="light")
+    page = browser.new_page(viewport={"width": 1400, "height": 900})
     page.set_default_timeout(20_000)
     return page
 

@@ -468,6 +468,8 @@ def test_a_replayed_search_says_what_was_paid_and_its_lineage_keeps_its_place(pa
     page.goto(f"{viewer.url}#/search/{result.log_path.name}")
     total = page.locator(".spend tr", has_text="total")
     expect(total).to_contain_text(f"{dollars(result.usage.cost)}$0.00")
-    page.locator(".lineage .point").last.click()
+    last = page.locator(".lineage .point").last
+    last.evaluate("point => point.scrollIntoView()")  # as Playwright cannot in Firefox
+    last.click()
     expect(page.locator(".lineage .point").last).to_have_class(re.compile("current"))
     assert page.locator(".lineage").evaluate("tree => tree.scrollLeft") > 0
