@@ -72,6 +72,7 @@ def test_the_page_runs_as_written(page, tmp_path, monkeypatch, capsys):
 def test_links_between_pages_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text("utf-8"), flags=re.DOTALL)
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", prose):
-        assert (target := page.parent / (file or page.name)).exists()
+        target = page.parent / (file or page.name)
+        assert target.exists()
         titles = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8")) if anchor else [""]
         assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]

@@ -260,3 +260,20 @@ def test_an_answer_that_is_labelled_in_only_one_run_is_neither_fixed_nor_broken(
     a, b = (strop.calibrate(run(), labels_for(range(n, n + 50))) for n in (0, 25))
     change = strop.compare(a, b)
     assert (change.fixed, change.broken) == ([], [])
+
+
+def test_where_lower_is_better_a_pass_is_0_and_true_is_still_1():
+    bad = strop.metric_custom(lambda got, row: "bad" in got.answer, higher_is_better=False)
+    for good, poor in [("pass", "fail"), ("false", "true")]:
+        labels = [{"id": n + 1, "label": poor if kind(n) == "bad" else good} for n in range(50)]
+        checked = strop.calibrate(run(metric=bad), labels)
+        assert (checked.mean_score, checked.agreement) == pytest.approx((0.2, 1))
+
+
+def test_labels_given_later_in_another_run_count_too():
+    first, second = run(), run()
+    fill_in(strop.label_sheet(second, 20))
+    fill_in(strop.label_sheet(first, 60))
+    assert strop.calibrate(second).n_labels == 60
+    with pytest.raises(strop.DataError, match="another metric.*lenient.labels.csv"):
+        strop.calibrate(run(metric={"other": lenient}))

@@ -473,3 +473,11 @@ def test_a_replayed_search_says_what_was_paid_and_its_lineage_keeps_its_place(pa
     last.click()
     expect(page.locator(".lineage .point").last).to_have_class(re.compile("current"))
     assert page.locator(".lineage").evaluate("tree => tree.scrollLeft") > 0
+
+
+def test_a_score_that_failures_may_flatter_is_marked(page, viewer):
+    error = strop.metric_custom(lambda got, row: 0, higher_is_better=False)
+    run = strop.evaluate(QA, ROWS, error, llm=strop.scripted(fails_on_q1))
+    assert "perhaps too good" in str(run)
+    page.goto(viewer.url)
+    expect(page.locator(".scored")).to_contain_text("flattered by failures")

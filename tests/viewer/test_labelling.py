@@ -8,6 +8,7 @@ import subprocess
 import sys
 from urllib.parse import quote, urlsplit
 
+import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
@@ -133,3 +134,36 @@ def test_only_the_viewers_own_page_can_save_a_label(viewer, logs):
         assert post(own, **changes) == (200, True)
     assert saved(logs) == [("", "")]
     assert (post(own), saved(logs)) == ((200, False), [("1", "")])
+
+
+def test_the_1_of_10_is_no_label_and_a_note_can_be_added_later(page, viewer, logs):
+    begin(page, address(viewer.url, scored(1, scale={n: f"level {n}" for n in range(1, 11)})))
+    page.keyboard.type("10s10")
+    press(page, "Enter", 1)
+    page.keyboard.press("k")
+    expect(page.get_by_role("button", name="10")).to_have_attribute("aria-pressed", "true")
+    page.keyboard.type("nWarm")
+    with page.expect_response("**/label"):
+        page.keyboard.press("Enter")
+    assert saved(logs) == [("10", "Warm")]
+
+
+def test_a_pass_is_0_where_lower_is_better(page, viewer, logs):
+    toxic = {"tone": strop.metric_custom(lambda got, row: False, higher_is_better=False)}
+    run = strop.evaluate(BOT, [{"question": f"topic {n}"} for n in range(12)], toxic)
+    begin(page, address(viewer.url, run))
+    press(page, "p", 1)
+    assert saved(logs) == [("0", "")]
+
+
+def test_runs_that_people_have_labelled_are_compared_by_their_labels(page, viewer):
+    rows, runs = [{"question": f"topic {n}"} for n in range(30)], []
+    for reply, label in [("No.", 1), ("Gladly, I suppose.", 0)]:
+        bot = strop.module_fn("question -> answer", lambda question, reply=reply: reply)
+        runs.append(strop.evaluate(bot, rows, lambda got, row: "Gladly" in got.answer, name=reply))
+        sheet = strop.label_sheet(runs[-1], 30)
+        lines = pd.read_csv(sheet)
+        lines.assign(label=lines.label.fillna(label)).to_csv(sheet, index=False)
+    page.goto(f"{viewer.url}#/compare/{'/'.join(quote(run.log_path.name) for run in runs)}")
+    expect(page.locator("h1")).to_contain_text("worse than No., by people's labels")
+    expect(page.locator(".notice.info")).to_contain_text("is better than")

@@ -4,12 +4,14 @@ import copy
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from strop.calibration.labels import LabelFile, answer_part
-from strop.comparison.compare import Comparable, as_evaluation
+from strop.comparison.compare import Comparable, as_evaluation, compare
+from strop.comparison.comparison import Comparison
 from strop.display.report import Report, TableSection, first_of
 from strop.display.text import number, numbers, one_line
 from strop.evaluation.result import Evaluation
@@ -17,14 +19,13 @@ from strop.evaluation.rows import answer_of, pick, shown
 from strop.log.records import Mark, Sample
 from strop.log.totals import Scores
 from strop.runtime.encoding import plain
-from strop.runtime.errors import ConfigError, DataError
+from strop.runtime.errors import ConfigError, DataError, StropError
 from strop.stats.calibrated import CalibratedMean, Correction, Judged
 from strop.stats.mean import Mean
 from strop.stats.statistic import Interval, Statistic
 
 _FEWEST_LABELS, _MOST_UNKNOWN = 10, 0.1
 _SHORTEST_START = 30  # A shorter run of unchanged answers may well be luck.
-_MOST_SHOWN = 10
 _UNGRADED, _KNOWN = "ungraded", "known"
 
 
@@ -42,6 +43,14 @@ def calibrate(
     """
     run = as_evaluation(run)
     return Calibration(LabelFile(run[metric] if metric else run, labels), cluster)
+
+
+def by_labels(a: Evaluation, b: Evaluation) -> Iterator[Comparison]:
+    """The comparison of the two by people's labels, on each metric that has enough of those."""
+    if all(run.log_path and any(run.log_path.parent.glob("*.labels.csv")) for run in (a, b)):
+        for metric in a.totals.scores:
+            with suppress(StropError):
+                yield compare(calibrate(a, metric=metric), calibrate(b, metric=metric))
 
 
 @dataclass(frozen=True)
@@ -194,7 +203,7 @@ class Calibration(Evaluation):
         beyond = self.interval(cluster=self._cluster)
         return dict(plain(data | {"interval": beyond, "uncorrected": self.uncorrected.mean_score}))
 
-    def report(self) -> Report:
+    def report(self, disputes: int = 10) -> Report:
         beyond = self.interval(cluster=self._cluster)
         mean, low, high, least, most = numbers(self.mean_score, *self.ci, *beyond)
         scores = self._scores
@@ -223,9 +232,9 @@ class Calibration(Evaluation):
             facts.insert(0, (self.status.upper(), "only the finished rows are covered"))
         rows = [
             [str(d.id), shown(d.inputs), shown(d.output), d.note, f"{d.grade:g}", f"{d.label:g}"]
-            for d in self.disagreements[:_MOST_SHOWN]
+            for d in self.disagreements[:disputes]
         ]
-        title = first_of("In dispute", _MOST_SHOWN, len(self.disagreements))
+        title = first_of("In dispute", disputes, len(self.disagreements))
         header = ["id", "inputs", "output", "note", "judge", "people"]
         tables = [TableSection(title, header, rows, quoted=range(4))] if rows else []
         return Report(
@@ -256,6 +265,7 @@ class Calibration(Evaluation):
         if labels < min(_FEWEST_LABELS, len(self._scores.file.keys) or 1):
             tuned = " Those that tuned the judge do not count." * bool(self._scores.tuned)
             more = "Label some in the viewer, or see label_sheet."
+            more += "" if self._scores.found else self._scores.file.hint
             return f"It takes at least {_FEWEST_LABELS}, and {labels} fit this run.{tuned} {more}"
         bare = [s for s in self._correction.strata if s.labels < min(2, s.size)]
         if (share := sum(s.share for s in bare)) > _MOST_UNKNOWN:

@@ -22,9 +22,11 @@ from strop.runtime.encoding import digest, to_text
 from strop.runtime.errors import ConfigError, DataError
 from strop.runtime.system.files import FileKind, write_whole
 from strop.scoring.judges.case import readable, with_transcripts
+from strop.signatures.field import TARGET
 
-_WORDS = dict.fromkeys(("c", "correct", "pass", "true", "yes"), 1.0) | {"p": 0.5, "partial": 0.5}
-_WORDS |= dict.fromkeys(("i", "incorrect", "fail", "false", "no"), 0.0)
+_VERDICTS = dict.fromkeys(("c", "correct", "pass"), 1.0) | {"p": 0.5, "partial": 0.5}
+_VERDICTS |= dict.fromkeys(("i", "incorrect", "fail"), 0.0)
+_WORDS = _VERDICTS | {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _COLUMNS = ("id", "epoch", "input", "answer", "criterion", "label", "note", "key")
 _KIND = FileKind("a sheet of labels", rb"(?i)\A(?=.*\blabel\b)(?=.*\bkey\b)")
 _LONGEST_CELL = 32_000  # Excel holds 32,767 characters
@@ -127,16 +129,30 @@ class LabelFile:
         """What is read. Until a run has its own file, that is the best fit of other runs' files."""
         if not self._ending or self.source.exists():
             return self.source
-        fits = {}
-        for path in sorted(self.source.parent.glob(f"*{self._ending}"), reverse=True):
-            with suppress(DataError):
-                fits[path] = len(self._labels(self._carried(path))[0])
+        fits = {path: len(labels) for path, labels in self._elsewhere()}
         return max(fits, key=fits.__getitem__) if any(fits.values()) else None
 
     def read(self) -> tuple[dict[int, Label], set[int]]:
         """The labels by position, and the positions whose only label is for another answer."""
         own = (origin := self.origin) is self.source
-        return self._labels(list(_lines(_leniently(origin))) if own else self._carried(origin))
+        found, stale = self._labels([*_lines(_leniently(origin))] if own else self._carried(origin))
+        for _, labels in self._elsewhere(besides=origin):
+            found = labels | found
+        return found, stale - found.keys()
+
+    @property
+    def hint(self) -> str:
+        """Where there are labels that may have been meant, if this run has none."""
+        others = sorted(self.source.parent.glob("*.labels.csv"))[-3:] if self._ending else []
+        names = ", ".join(path.name for path in others if path != self.source)
+        return f" Labels for another metric, criterion or data are in {names}." * bool(names)
+
+    def _elsewhere(self, besides: Any = None) -> Iterator[tuple[Path, dict[int, Label]]]:
+        """Other runs' files, the newest first, each with its labels of this run's answers."""
+        paths = self.source.parent.glob(f"*{self._ending}") if self._ending else ()
+        for path in sorted((path for path in paths if path != besides), reverse=True):
+            with suppress(DataError):
+                yield path, self._labels(self._carried(path))[0]
 
     def _carried(self, path: Path | None) -> list[_Line]:
         """The lines of another run's file that label these rows by the same criterion."""
@@ -199,10 +215,10 @@ class LabelFile:
             raise DataError(f"a label is a number, pass or fail, or C, P or I, not {cell!r:.40}.")
         if text == "p" and "scale" in self.judge:  # In the viewer, that key is a pass.
             raise DataError(f"{cell!r} could be a pass or partial. Write pass, or 0.5.")
-        low, high = self._scale
+        low, high = self.scale
         if not low <= value <= high or (text in _WORDS and high != 1):
             raise DataError(f"the label {cell!r:.40} is not on the scale, {low:g} to {high:g}.")
-        return value
+        return 1 - value if text in _VERDICTS and not self.metric.higher_is_better else value
 
     def write(self, changes: dict[int, dict[str, Any]]) -> Path:
         """Set cells in the lines of these answers, adding those that the file lacks."""
@@ -229,6 +245,8 @@ class LabelFile:
     def evidence(self, sample: TracedSample) -> dict[str, Any]:
         """What a person needs besides the answer: inputs, targets, and what the judge was shown."""
         inputs = {n: sample.data[n] for n in self.run.log.start.inputs if n in sample.data}
+        if TARGET in sample.data and "function" in self.judge:  # it does not say what it reads
+            inputs[TARGET] = sample.data[TARGET]
         return with_transcripts(inputs | self._reference(sample)) | _returned(sample)
 
     def _reference(self, sample: Sample) -> dict[str, Any]:
@@ -262,9 +280,8 @@ class LabelFile:
         raise DataError(f"the run has no row with the id {given!r:.40} in epoch {epoch:.10}.")
 
     @cached_property
-    def _scale(self) -> tuple[float, float]:
-        points = [x for x in self.metric.identity.get("scale", ()) if not isinstance(x, str)]
-        if points:
+    def scale(self) -> tuple[float, float]:
+        if points := self.metric.points:
             return min(points), max(points)
         in_unit = all(0 <= x <= 1 for x in self.run.scores if x is not None)
         return (0, 1) if in_unit else (-math.inf, math.inf)

@@ -1,5 +1,6 @@
 """`strop compare`: tell whether a change helped, and fail a CI job if it did not."""
 
+import sys
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -24,6 +25,7 @@ def compare(
     as_json: flags.JsonFlag = False,
 ) -> None:
     """Compare runs on the rows that they share."""
+    from strop.calibration.calibrate import by_labels
     from strop.evaluation.result import find_run
 
     baseline, *runs = (find_run(run, dir) for run in (base, *new))
@@ -37,4 +39,10 @@ def compare(
         flags.print_json(result.to_dict())
     else:
         print(result.to_markdown() if format == "markdown" else result)
+    for labelled in by_labels(baseline, runs[0]) if len(runs) == 1 else ():
+        print(
+            f"By people's labels, the verdict on {labelled.metric!r} is {labelled.verdict}. "
+            "To gate on that, use strop calibrate NEW --against BASE.",
+            file=sys.stderr,
+        )
     gating.finish([suite])

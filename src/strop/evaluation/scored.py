@@ -20,6 +20,8 @@ from strop.stats.sequential import Stopping, can_stop
 from strop.stats.statistic import LEVEL, Clusters, Interval, Statistic
 from strop.stats.units import units_of
 
+_MANY = 0.05
+
 
 class ScoredLog:
     """The figures and rows of a run, by the `metric` that is named or else by its first."""
@@ -163,6 +165,14 @@ class ScoredLog:
     def n_not_applicable(self) -> int:
         """The samples that the metric had nothing to say of, and that its score leaves out."""
         return self.metric_scores.not_applicable if self.metric else 0
+
+    @property
+    def flattered(self) -> bool:
+        """Whether many samples failed, on a scale with no known worst score to count them as."""
+        if not isinstance(statistic := self.statistic, Mean) or not self.metric:
+            return False
+        has_floor = self.higher_is_better and statistic.scale.worst == 0
+        return not has_floor and self.metric_scores.failed > _MANY * self.n_samples
 
     @property
     def usage(self) -> Usage:

@@ -105,7 +105,8 @@ def _score(run: ScoredLog) -> str:
         return ("undefined on these rows" if run.row_values else "no score") + skipped
     mean, low, high = numbers(run.mean_score, *run.ci)
     direction = "" if run.higher_is_better else ", lower is better"
-    return f"{mean} (95% interval {low} to {high}{direction}){skipped}"
+    doubt = ", perhaps too good: failures count as the worst score seen" * run.flattered
+    return f"{mean} (95% interval {low} to {high}{direction}){skipped}{doubt}"
 
 
 def _count(count: int, noun: str) -> str:

@@ -58,6 +58,10 @@ class Scores:
     def not_applicable(self) -> int:
         return self.values.count(_NOT_APPLICABLE)
 
+    @property
+    def failed(self) -> int:
+        return self.values.count(_FAILED)
+
     def applies_to(self, row: int) -> bool:
         first = row * self.epochs
         return self.values[first : first + self.epochs].count(_NOT_APPLICABLE) < self.epochs

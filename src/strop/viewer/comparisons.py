@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from strop.calibration.calibrate import by_labels
 from strop.comparison.compare import compare
 from strop.comparison.comparison import Comparison
 from strop.display.text import numbers
@@ -24,7 +25,9 @@ def comparison(a: Evaluation, b: Evaluation) -> dict[str, Any]:
             run.log.start = replace(run.log.start, name=f"{run.name:.24} {own['tag']}")
     found = compare(a, b).metrics.values()
     limit = max(_FEWEST_CHANGED_ROWS, _MOST_CHANGED_ROWS // len(found))
-    return {"runs": runs, "metrics": [_on_one_metric(each, limit) for each in found]}
+    metrics = [_on_one_metric(each, limit) for each in found]
+    labelled = [_on_one_metric(each, 0) for each in by_labels(a, b)]
+    return {"runs": runs, "metrics": metrics, "labelled": labelled}
 
 
 def _on_one_metric(found: Comparison, limit: int) -> dict[str, Any]:

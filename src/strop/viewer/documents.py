@@ -20,6 +20,7 @@ from strop.viewer.comparisons import comparison
 from strop.viewer.folder import newest_first
 from strop.viewer.follower import Follower
 
+_MOST_DISPUTES = 500
 _INDEX_SECONDS = 0.15  # seconds of reading after which the list of runs answers with what it has
 
 
@@ -116,8 +117,8 @@ class Documents:
 
     def _calibration(self, labels: LabelFile) -> dict[str, Any]:
         if labels.origin is None:
-            raise StorageError(f"No answer has a label for {labels.metric.name} yet.")
-        return vars(Calibration(labels, None).report())
+            raise StorageError(f"No answer has a label for {labels.metric.name} yet.{labels.hint}")
+        return vars(Calibration(labels, None).report(_MOST_DISPUTES))
 
     def _labels(self, name: str, metric: str) -> LabelFile:
         follower = self._caught_up(name)

@@ -1,6 +1,7 @@
 """Figures with their text, so that a page shows the digits that Python prints."""
 
 import functools
+import math
 from typing import Any
 
 from strop.display.text import numbers
@@ -16,7 +17,7 @@ def score_text(value: float | None) -> str | None:
 
 def estimate_text(value: float | None, ci: Interval, *, signed: bool = False) -> dict[str, str]:
     text, low, high = numbers(value, *ci, signed=signed)
-    return {"text": text, "range": f"{low} to {high}"}
+    return {"text": text, "range": "undefined" if math.isnan(sum(ci)) else f"{low} to {high}"}
 
 
 def money(amount: float | None, times: float = 1) -> str | None:

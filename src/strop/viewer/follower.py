@@ -130,6 +130,7 @@ class Follower:
             run = evaluation[metric]
             worst = run.statistic.scale.worst
             score |= estimate_text(run.mean_score, run.ci)
+            score["flattered"] = run.flattered
             score["worst"] = None if math.isnan(worst) else score_text(worst)
         spend, answered = evaluation.totals.spend, evaluation.totals.answered
         return data | {

@@ -36,6 +36,8 @@ def to_label(labels: LabelFile, place: int | None) -> dict[str, Any]:
         "path": labels.source.name,
         "criterion": identity.get("criterion"),
         "scale": identity.get("scale", []),
+        "is_graded": labels.scale == (0, 1),
+        "higher_is_better": labels.metric.higher_is_better,
         "total": len(draw),
         "labelled": len(found),
         "place": place,

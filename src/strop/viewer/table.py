@@ -70,10 +70,11 @@ def columns(start: Start, piece: Piece) -> dict[str, Any]:
 
     def marked(metric: MetricInfo) -> dict[str, Any]:
         marks = [sample.marks.get(metric.name) for sample in samples]
+        graded = metric.is_graded and start.program.get("", {}).get("type") != "SideBySide"
         return {
             "score": [mark and mark.value for mark in marks],
             "text": [mark and score_text(mark.value) for mark in marks],
-            "grade": [m and (m.grade(metric.is_graded) if m.applicable else "N") for m in marks],
+            "grade": [m and (m.grade(graded) if m.applicable else "N") for m in marks],
             "explanation": texts([mark and mark.feedback for mark in marks]),
         }
 

@@ -48,7 +48,7 @@ export function comparePage({ signal, name }, a, b) {
   return { node, done, draw };
 }
 
-function comparison({ runs, metrics }, files, params) {
+function comparison({ runs, metrics, labelled }, files, params) {
   const result = metrics.find(({ metric }) => metric === params.metric) ?? metrics[0];
   const { changes } = result;
   const swap = () => go(addressOf(["compare", files.b, files.a], { metric: params.metric }));
@@ -62,7 +62,7 @@ function comparison({ runs, metrics }, files, params) {
       "header.title",
       h(
         "",
-        h("h1", metrics[0].headline),
+        h("h1", (labelled[0] ?? metrics[0]).headline, labelled[0] && ", by people's labels"),
         byline(
           directed(result.metric, result.higher_is_better),
           `${plural(result.rows, "row")} paired`,
@@ -71,6 +71,8 @@ function comparison({ runs, metrics }, files, params) {
       h(".actions", iconButton("swap", "Swap the runs", swap)),
     ),
     notes.some(Boolean) && notice("warn", notes.filter(Boolean).join("\n")),
+    labelled.map((each) => verdictCard(`Difference on ${each.metric}, by people's labels`, each)),
+    labelled[0] && notice("info", `The rest goes by the grades alone: ${metrics[0].headline}.`),
     h(
       ".halves",
       verdictCard(
@@ -88,7 +90,7 @@ function comparison({ runs, metrics }, files, params) {
       null,
       changes.length
         ? changeList(changes)
-        : h("p.note.inset", "The programs, models and settings are the same."),
+        : h("p.note.inset", "The logs show the same prompts, models and settings."),
     ),
     flippedRows(result, runs, files, params),
   ];

@@ -79,5 +79,7 @@ export function confusionCard(matrix, outputs, params) {
         h("tr", h("th.share", { scope: "row" }, "precision", unit), precision.map(share)),
       ),
     ),
+    answers.length > labels.length &&
+      h("p.note.inset", "Precision here leaves out failures, which a metric counts against it."),
   );
 }

@@ -2,7 +2,7 @@
 
 import { addressOf, changed, currentAddress, go } from "./address.js";
 import { fill, h } from "./dom.js";
-import { count, plural } from "./format.js";
+import { count, directed, plural } from "./format.js";
 import { Unreachable, load, sendLabel } from "./source.js";
 import { fieldList } from "./trace.js";
 import { byline, emptyState, iconButton, notice, picture } from "./widgets.js";
@@ -20,7 +20,7 @@ export function labelPage({ name }, file, metric) {
       if (turn !== draws) return;
       state = loaded;
       if (note && state.answer) state.answer.note = note;
-      fill(node, labelling(state, { file, metric, problem, choose }));
+      fill(node, labelling(state, { file, metric, problem, choose, keepNote }));
       scrollTo(0, 0);
     } finally {
       if (turn === draws) isBusy = false;
@@ -46,11 +46,19 @@ export function labelPage({ name }, file, metric) {
     }
   }
 
+  function keepNote(note) {
+    const { key, label } = state.answer;
+    sendLabel({ file, metric, key, label: String(label), note, replaces: label }).catch((error) =>
+      fill(node.querySelector(".problem"), notice("bad", error.message)),
+    );
+  }
+
   return { node, done: draw(), draw };
 }
 
-function labelling(state, { file, metric, problem, choose }) {
+function labelling(state, { file, metric, problem, ...actions }) {
   const { answer, place, first, labelled, total } = state;
+  const done = addressOf(["run", file], { metric });
   const step = (icon, label, key, to) =>
     iconButton(icon, label, () => go(changed({ at: to === first ? null : to })), {
       disabled: to < 0 || to > first,
@@ -62,14 +70,14 @@ function labelling(state, { file, metric, problem, choose }) {
       "header.title",
       h(
         "",
-        h("h1", `Label ${state.name} for ${metric}`),
+        h("h1", `Label ${state.name} for ${directed(metric, state.higher_is_better)}`),
         byline(`${count(labelled)} of ${plural(total, "answer")} labelled`, state.path),
       ),
       h(
         ".actions",
         step("left", "Previous answer", "k", place - 1),
         step("right", "Next answer", "j", place + 1),
-        h("a.button", { href: addressOf(["run", file]), "data-press": "Escape" }, "Done"),
+        h("a.button", { href: done, "data-press": "Escape" }, "Done"),
       ),
     ),
     h(".problem", problem && notice("bad", problem)),
@@ -82,7 +90,7 @@ function labelling(state, { file, metric, problem, choose }) {
             unplacedImages(answer),
             part("Answer", fieldList(answer.outputs, answer.files)),
           ),
-          labelChoices(state, choose),
+          labelChoices(state, actions),
         ]
       : emptyState(
           "Every answer has a label",
@@ -102,19 +110,30 @@ const unplacedImages = ({ given, files }) =>
     .map(([, file]) => picture(file));
 
 /** A choice is `[value, text, key]`. A judge with no fixed verdicts also takes any number. */
-function labelChoices({ scale, answer }, choose) {
+function labelChoices({ scale, answer, is_graded: isGraded, higher_is_better: higher }, actions) {
+  const { choose, keepNote } = actions;
   const points = scale.filter((point) => typeof point === "number");
   const isFixed = scale.length > 0;
+  // A digit that begins a longer number, as 1 does 10, must not save a label by itself.
+  const areDigits = points.every((point) => /^\d$/.test(point));
+  const verdicts = [
+    [Number(higher), "Pass", "p"],
+    [Number(!higher), "Fail", "f"],
+    ...(isFixed ? [] : [[0.5, "Half", "h"]]),
+  ];
   const choices = points.length
-    ? points.map((point) => [point, point, /^\d$/.test(point) ? point : null])
-    : [[1, "Pass", "p"], [0, "Fail", "f"], ...(isFixed ? [] : [[0.5, "Half", "h"]])];
+    ? points.map((point) => [point, point, areDigits ? point : null])
+    : verdicts.filter(() => isGraded);
   const field = (kind, label, key, more) => {
     const naming = { placeholder: label, "aria-label": label, "data-press": key };
     const input = h("input", { type: "text", maxlength: 10_000, ...naming, ...more });
     return [h("label.search", { class: kind }, input, h("kbd", key)), input];
   };
-  const [noteBox, note] = field("note-box", "Note", "n", { value: answer.note });
-  const [otherBox] = field("other", "Other score", "s", {
+  const [noteBox, note] = field("note-box", "Note", "n", {
+    value: answer.note,
+    onchange: ({ target }) => answer.label != null && keepNote(target.value),
+  });
+  const [otherBox] = field("other", choices.length && !isFixed ? "Other score" : "Score", "s", {
     onkeydown: ({ key, target }) => key === "Enter" && choose(target.value, note.value),
   });
   const button = ([value, text, key]) =>

@@ -32,7 +32,7 @@ export function runHead(run, setup, samples, metric, params) {
     CLOSED_ROW,
   );
   const isOver = ["complete", "decided"].includes(summary?.status);
-  const canLabel = !isExport && isOver && run.metrics.length > 0;
+  const canLabel = !isExport && isOver && run.metrics.length > 0 && !isPreference(setup);
   const labelling = addressOf(["label", run.file, run.metrics[metric]]);
   const labelLink = canLabel && h("a.button", { href: labelling, "data-press": "l" }, "Label");
   return [
@@ -63,6 +63,7 @@ export function runHead(run, setup, samples, metric, params) {
 }
 
 const isStored = ({ program }) => program[""]?.type === "Stored";
+const isPreference = ({ program }) => program[""]?.type === "SideBySide";
 
 /** The numbers of a rubric's scale. */
 const pointsOf = ({ identity }) => [identity.scale].flat().filter(Number.isFinite);
@@ -80,13 +81,14 @@ function namedScores(scores, metrics) {
   return parts.length > 0 && h("ul.card.parts", { "aria-label": "Named scores" }, parts.map(part));
 }
 
-const spreadOf = ({ mean, range, not_applicable: skipped }) =>
+const spreadOf = ({ mean, range, not_applicable: skipped, flattered }) =>
   (mean == null ? "no score" : `95% interval ${range}`) +
-  (skipped ? `; ${count(skipped)} not applicable` : "");
+  (skipped ? `; ${count(skipped)} not applicable` : "") +
+  (flattered ? "; perhaps too good, as failures count as the worst score seen" : "");
 
 /** In the log of `strop.prefer`: who won, and how often the order of the answers decided it. */
-function preferenceStats({ program }, { outputs, positions }) {
-  if (program[""]?.type !== "SideBySide") return null;
+function preferenceStats(setup, { outputs, positions }) {
+  if (!isPreference(setup)) return null;
   const having = (name, value) =>
     count(positions.filter((at) => outputs.get(name)?.[at] === value).length);
   return stat(
@@ -149,8 +151,13 @@ function runStats({ summary, metrics }, setup, samples, chosen) {
     .map(([cause, n]) => `${cause}: ${count(n)}`)
     .join(", ");
   const others = Object.entries(roles).filter(([role, used]) => role !== "solver" && used.calls);
+  // Where the total is unknown, the solver's part of it may still be known.
+  const parts = (total) =>
+    total == null && others.length ? [["solver", roles.solver], ...others] : others;
   const split = others.length
-    ? others.map(([role, used]) => `${role} ${brief(used.total_tokens)}`).join(", ")
+    ? parts(usage.total_tokens)
+        .map(([role, used]) => `${role} ${brief(used.total_tokens)}`)
+        .join(", ")
     : `${brief(usage.input_tokens)} in, ${brief(usage.output_tokens)} out`;
   return [
     metrics.map(scoreStat),
@@ -164,12 +171,12 @@ function runStats({ summary, metrics }, setup, samples, chosen) {
         : usage.calls
           ? plural(usage.calls, "call")
           : "no calls seen",
-      others.map(([role, used]) => used.cost > 0 && `; ${role} ${used.dollars}`),
+      parts(usage.cost).map(([role, used]) => used.cost > 0 && `; ${role} ${used.dollars}`),
     ),
     stat(
       "Tokens",
       amountUsed(usage, usage.total_tokens, brief),
-      usage.total_tokens != null && split,
+      (usage.total_tokens != null || others.length > 0) && split,
     ),
     roles.solver.calls > 0 &&
       !isStored(setup) &&

@@ -182,8 +182,11 @@ function runColumns(runs, picked) {
       intervalBar(score, scales.get(run.scorer)),
       h("span.faint.wide", score.range),
       !score.higher_is_better && h("span.tag", "↓ lower is better"),
+      score.flattered && h("span.tag.partial", "flattered by failures"),
     );
   };
+  const worth = (run, score = leadScore(run)) =>
+    score && score.mean * (score.higher_is_better ? 1 : -1);
   const scorer = ({ metrics }) => metrics[0];
   const errors = ({ summary }) => summary && summary.n_run_errors + summary.n_metric_errors;
   const tokens = ({ summary }) => summary?.usage.total_tokens;
@@ -191,7 +194,7 @@ function runColumns(runs, picked) {
   return [
     { title: "", kind: "pick", cell: (run) => h("label", checkbox(run)) },
     { title: "Run", key: "name", kind: "lead", value: (run) => run.name, cell: link },
-    { title: "Score", key: "score", value: (run) => run.summary?.mean_score, cell: scored },
+    { title: "Score", key: "score", value: worth, cell: scored },
     { title: "Scorer", key: "scorer", kind: "soft short", value: scorer, cell: scorer },
     {
       title: "Model",
@@ -259,7 +262,8 @@ function spendPlot(runs, params) {
     .filter((run) => of(run.summary.roles.solver) != null)
     .map((run) => {
       const { roles, answered, status, per_thousand: dollars } = run.summary;
-      const { mean: y, ci, text, range } = leadScore(run);
+      const { mean: y, ci, text, range, flattered } = leadScore(run);
+      const doubt = flattered ? "many failures" : status !== "complete" && status;
       const x = of(roles.solver) / answered;
       const spend = chosen === "cost" ? dollars : write(x);
       return {
@@ -267,9 +271,9 @@ function spendPlot(runs, params) {
         y,
         ci,
         title: `${labelOf(run)}, on ${run.model}, ${status}: ${text} (${range}), ${label} ${spend}`,
-        label: labelOf(run) + (status === "complete" ? "" : ` (${status})`),
+        label: labelOf(run) + (doubt ? ` (${doubt})` : ""),
         href: addressOf(["run", run.file]),
-        kind: ["complete", "decided"].includes(status) ? "" : "hollow",
+        kind: doubt && doubt !== "decided" ? "hollow" : "",
       };
     });
   const isCrowded = points.length > MOST_LABELS;

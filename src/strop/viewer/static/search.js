@@ -46,13 +46,14 @@ export function searchList(searches) {
     ),
     statusTag(search.status),
   ];
-  const outcome = ({ status, verdict, saving, held_out: held }) =>
+  const outcome = ({ status, verdict, saving, held_out: held, higher_is_better: higher }) =>
     status !== "running" &&
     h(
       ".scored",
       tag(verdict, verdict),
       verdict === "cheaper" && h("b", `saves ${percent(saving.share)}`),
       held && !saving && [h("b", held.text), h("span.faint.wide", held.range)],
+      !higher && h("span.tag", "↓ lower is better"),
     );
   const columns = [
     { title: "Search", kind: "lead", cell: link },
