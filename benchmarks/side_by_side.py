@@ -27,7 +27,8 @@ from random import Random
 
 import strop
 
-OPTIMIZERS = ["LabeledFewShot", "Omni", "GEPA", "dspy.GEPA", "dspy.MIPROv2"]
+OPTIMIZERS = ["none", "LabeledFewShot", "BootstrapFewShotWithRandomSearch", "Omni", "GEPA"]
+OPTIMIZERS += ["dspy.none", "dspy.GEPA", "dspy.MIPROv2"]
 CELL = "task", "solver", "reflector", "budget", "val_rows", "test_rows", "optimizer", "seed"
 SOLVER_TOKENS, REFLECTOR_TOKENS = 300, 1000  # the longest replies
 CHILD_ROWS = 50  # test rows on which GEPA's children meet their parents, after the search
@@ -74,11 +75,14 @@ def with_strop(cell, task, args):
     options["concurrency"] = strop.Concurrency(max_active=AT_ONCE, max_errors=10**6)
     labels = ", ".join(map(repr, task["labels"]))
     program = strop.module(f"text -> answer: enum({labels})", instructions=task["instructions"])
+    if cell["optimizer"] == "none":
+        return {"tokens": 0, "score": score(program, task["test"]), "children": []}
     if cell["optimizer"] == "LabeledFewShot":
         tuned = strop.compile(program, strop.LabeledFewShot(seed=cell["seed"]), task["train"])
     else:
         reflector = model(cell["reflector"], args.reflector_url, max_tokens=REFLECTOR_TOKENS)
-        optimizer = getattr(strop, cell["optimizer"])(reflector, seed=cell["seed"])
+        reflecting = [reflector] if cell["optimizer"] in ("Omni", "GEPA") else []
+        optimizer = getattr(strop, cell["optimizer"])(*reflecting, seed=cell["seed"])
         search = {"valset": task["val"], "budget": strop.Budget(max_tokens=cell["budget"])}
         search |= {"log": True, "name": "{task} {optimizer} {budget} {seed}".format(**cell)}
         tuned = strop.compile(program, optimizer, task["train"], graded, **options | search)
@@ -89,16 +93,12 @@ def with_strop(cell, task, args):
     def held_out(trial):
         return score(result.program(trial), task["test"][:CHILD_ROWS])
 
-    def against_parents(children):
-        return [(held_out(child.parents[0]), held_out(child.number)) for child in children]
-
     trials = result.record.trials if cell["optimizer"] == "GEPA" else []
-    gated = [trial for trial in trials if "accepted" in trial.facts]
+    accepted = [trial for trial in trials if trial.facts.get("accepted")]
     return {
         "tokens": result.usage.total_tokens or 0,
         "score": score(tuned, task["test"]),
-        "children": against_parents(child for child in gated if child.facts["accepted"]),
-        "refused": against_parents(child for child in gated if not child.facts["accepted"]),
+        "children": [(held_out(trial.parents[0]), held_out(trial.number)) for trial in accepted],
         "instructions": tuned.instructions,
         "demos": len(tuned.demos),
         "report": str(result),
@@ -119,14 +119,12 @@ def with_dspy(cell, task, args, adapter=None):
 
 def report(done):
     tables = defaultdict(lambda: defaultdict(list))
-    for row in done:
+    for row in sorted(done, key=lambda row: row["seed"]):
         setting = ", ".join(f"{key} {row[key]}" for key in CELL[:-2])
         tables[setting][row["optimizer"]].append(row)
     for setting, optimizers in tables.items():
         print(f"\n{setting}\n")
-        print(
-            "| Optimizer | Test score | By seed | Tokens | Accepted children worse on validation |"
-        )
+        print("| Optimizer | Test score | By seed | Tokens | Children worse than their parent |")
         print("|---|---|---|---|---|")
         for optimizer, rows in optimizers.items():
             score, tokens = (statistics.fmean(r[key] for r in rows) for key in ("score", "tokens"))

@@ -115,11 +115,11 @@ def main():
         print("\n" + json.dumps({"adapter": best_adapter(program, val)}))
         return
     dspy.configure(adapter=ADAPTERS[adapter]())
-    search = {"dspy.GEPA": gepa, "dspy.MIPROv2": mipro}[job["optimizer"]]
+    search = {"dspy.GEPA": gepa, "dspy.MIPROv2": mipro}.get(job["optimizer"])
     reflector = model("reflector")
 
     MeteredLM.tokens = 0
-    tuned, children = search(job, program, train, val, reflector)
+    tuned, children = search(job, program, train, val, reflector) if search else (program, [])
     result = {"tokens": MeteredLM.tokens, "children": children, "adapter": adapter}
     MeteredLM.limit = float("inf")
     [predictor] = tuned.predictors()

@@ -184,3 +184,16 @@ def test_a_middling_rating_on_a_rubrics_scale_is_no_pass_even_if_it_is_the_best(
     metric = strop.model_graded_rubric("Is apt", scale=scale, scorer_chat=judge)
     tuned, result = tune(sorter, UNLABELLED, rows(10), metric)
     assert tuned.demos == () and "metric_threshold" in result.notes[0]
+
+
+def test_a_budget_too_small_for_every_set_still_buys_a_gain():
+    budget = strop.Budget(max_calls=100)
+    tuned, result = tune(sorter, RandomSearch(), rows(75), budget=budget)
+    assert accuracy(tuned) == 1 and result.status == "complete"
+
+
+def test_a_race_that_is_cut_short_in_its_first_batch_goes_by_the_rows_that_all_ran():
+    grid = {"instructions": ["Guess.", "Hurry.", "Mind the tool. Mind the bird."]}
+    options = {"llm": solver(), "budget": strop.Budget(max_calls=26), "progress": False}
+    tuned = strop.optimize_grid(sorter, rows(36), strop.detect_match(), grid, **options)
+    assert accuracy(tuned) == 1

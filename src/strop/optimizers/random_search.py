@@ -12,6 +12,8 @@ from strop.search.search import Search
 from strop.search.splits import Splits
 from strop.search.trial import Trial
 
+_FEWEST_ROWS = 16  # for each set; a budget that pays for fewer races fewer sets
+
 
 @dataclass(frozen=True, kw_only=True)
 class BootstrapFewShotWithRandomSearch(Bootstrapping):
@@ -40,6 +42,9 @@ class BootstrapFewShotWithRandomSearch(Bootstrapping):
 
     async def optimize(self, search: Search, start: Trial) -> Trial:
         candidates = await self.candidates(search, start)
+        if candidates:
+            room = search.affordable(candidates[0]) / min(_FEWEST_ROWS, len(search.val))
+            del candidates[max(1, int(min(room, len(candidates)))) :]
         return (await race(search, [start, *candidates], effort=self.effort))[0]
 
     async def candidates(self, search: Search, start: Trial) -> list[Trial]:

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Iterable, Sequence
 
+from strop.runtime.errors import BudgetError
 from strop.search.rows import SearchRow
 from strop.search.search import Search
-from strop.search.trial import Trial
+from strop.search.trial import Trial, scored_by_all
 
 _FIRST_ROWS = 8
 _FEWEST_EACH = 20  # rows a candidate, below which a race saves too little to be worth a mistake
@@ -41,7 +42,13 @@ async def race(
             size = min(goal, max(_FIRST_ROWS, scored * 3 // 2))
             left -= (size - scored) * len(survivors)
             scored = max(scored, size)
-            await search.score(survivors, batch := rows[:scored])
+            try:
+                await search.score(survivors, batch := rows[:scored])
+            except BudgetError:  # half of a first batch is still better than no race
+                shared = scored_by_all(survivors, batch)
+                if follows and 2 * len(shared) >= _FIRST_ROWS >= scored:
+                    search.best = search.ranked(survivors, shared)[0]
+                raise
             ranked = search.ranked((trial for trial in candidates if trial in survivors), batch)
             search.best = ranked[0] if follows else search.best
             survivors = [t for t in ranked if search.objective.lead(ranked[0], t, batch) < _CLEAR]

@@ -30,7 +30,7 @@ def assistant_turn(
 
 def reasoning_in(raw: Any) -> str:
     """The readable reasoning in a turn as its provider gave it, in any wire format."""
-    found = []
+    found: list[Any] = []
     for item in raw if type(raw) is list else [raw]:
         if type(item) is dict and not _REASONING.isdisjoint(item):
             is_thought = item.get("thought") or item.get("type") == "summary_text"
