@@ -42,3 +42,27 @@ def test_the_default_chain_tunes_an_app():
         app, chain = app_on(server, lambda: OLD), strop.BetterTogether()
         tuned = strop.compile(app, chain, rows[:8], strop.detect_match(), valset=rows[8:], llm=llm)
     assert tuned.prompts["route"] == "Say sales."
+
+
+def test_a_new_text_that_the_app_has_not_read_gives_no_verdict():
+    rows = [{"ticket": f"t{n}", "target": "sales"} for n in range(20)]
+    with serve(lambda body: "sales") as server:
+        app = app_on(server, lambda: OLD)
+        before = strop.evaluate(app, rows, strop.detect_match())
+        Path("route.txt").write_text("Say support.")
+        stale = strop.module_fn(
+            "ticket -> desk", app.function, prompts={"route": Path("route.txt")}
+        )
+        after = strop.read_log(strop.evaluate(stale, rows, strop.detect_match()).log_path)
+    assert "prompts.route was in no request" in str(after)
+    assert strop.compare(before, after).verdict == "incomparable"
+    assert strop.compare(after, after).verdict == "inconclusive"
+
+
+def test_a_run_is_named_for_the_model_that_the_app_called():
+    rows, unused = [{"ticket": "t", "target": "sales"}], strop.scripted("support")
+    with serve(lambda body: "sales") as server:
+        app = app_on(server, lambda: OLD)
+        a, b = (strop.evaluate(app, rows, strop.detect_match(), llm=m) for m in (None, unused))
+    assert b.to_dict()["model"].endswith("/m") and "scripted was not used" in str(b)
+    assert strop.compare(a, b).changes == []

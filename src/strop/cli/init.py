@@ -1,5 +1,6 @@
 """`strop init`: a task, its data and a test to start from."""
 
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -67,3 +68,5 @@ def init(folder: Annotated[Path, Argument(help="Where to write them.")] = Path()
         raise strop.StorageError(f"Cannot write in {folder}: {error.strerror}.") from None
     print(f"Wrote {', '.join(_FILES)}. Now run:")
     print(f"  strop eval {folder / 'triage.py'}\n  pytest {folder / 'test_triage.py'}")
+    if not find_spec("pytest"):
+        print("The test needs pytest in this environment: pip install pytest")

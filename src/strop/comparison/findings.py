@@ -209,9 +209,10 @@ class Findings:
 
 
 def _setup(run: Evaluation) -> dict[str, Any]:
-    start = run.log.start
-    settings = {key: value for model in start.models for key, value in model.settings.items()}
-    return {"model": start.model, "model.settings": settings, "epochs": start.epochs}
+    start, called = run.log.start, run.log.model
+    used = (model for model in start.models if model.name in called)
+    settings = {key: value for model in used for key, value in model.settings.items()}
+    return {"model": called, "model.settings": settings, "epochs": start.epochs}
 
 
 def _error(sample: Sample, metric: str | None) -> str | None:

@@ -18,7 +18,7 @@ class Note:
 
 
 def notes_on(sides: list[Side]) -> list[Note]:
-    return [*_run_notes(sides), *_scorer_notes(sides), *_data_notes(sides)]
+    return [*_run_notes(sides), *_prompt_notes(sides), *_scorer_notes(sides), *_data_notes(sides)]
 
 
 def _run_notes(sides: list[Side]) -> Iterator[Note]:
@@ -42,6 +42,19 @@ def _run_notes(sides: list[Side]) -> Iterator[Note]:
             yield Note(f"{side.label} lost {outages:,} of its samples to timeouts or the provider.")
         if shown := run.log.start.demo_rows:
             yield Note(f"{side.label} has {shown:,} of its rows among its demos, answers and all.")
+
+
+def _prompt_notes(sides: list[Side]) -> Iterator[Note]:
+    logs = [side.evaluation.log for side in sides]
+    for side, log in zip(sides, logs, strict=True):
+        for path in log.end.unsent if log.end else ():
+            own = log.start.program.get(path)
+            if any(other.start.program.get(path, own) != own for other in logs):
+                yield Note(
+                    f"The prompt {path} differs, but {side.label}'s was in no request. If the app "
+                    "reads it once, start a new process. Give a file as a Path.",
+                    blocks=True,
+                )
 
 
 def _scorer_notes(sides: list[Side]) -> Iterator[Note]:

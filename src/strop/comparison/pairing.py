@@ -124,7 +124,7 @@ def _on_one_metric(runs: Sequence[Evaluation], metric: str | None) -> list[Evalu
 def _labels(runs: Sequence[Evaluation]) -> list[str]:
     """The shortest names that tell the runs apart."""
     names = [one_line(run.name, 40) for run in runs]
-    models = [one_line(run.log.start.model, 60) for run in runs]
+    models = [one_line(run.log.model, 60) for run in runs]
     for labels in (names, models):
         if all(labels) and len(set(labels)) == len(runs):
             return labels

@@ -84,7 +84,7 @@ def side_as_data(side: Side) -> dict[str, Any]:
     return {
         "label": side.label,
         "name": run.name,
-        "model": run.log.start.model,
+        "model": run.log.model,
         "status": run.status,
         "log_path": run.log_path and str(run.log_path),
         "mean_score": side.mean,

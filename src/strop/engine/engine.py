@@ -60,7 +60,7 @@ class Engine:
         self.client: Client = self._batches or Client(*shared)
         self._cluster: Cluster | None = None
         self._runs_user_code = any(metric.runs_user_code for metric in self.metrics.values())
-        self._unseen = Unseen(plan.program, meter, on_ray=self.limits.backend == "ray")
+        self.unseen = Unseen(plan.program, meter, on_ray=self.limits.backend == "ray")
         self.scope = Scope(
             llm=ambient_model(),
             client=self.client,
@@ -98,7 +98,7 @@ class Engine:
             self._batches.close(finished=isinstance(error, BudgetError | None))
         self.client.ended = True
         self.abandoned += total(self.client.untraced)
-        self._unseen.finish()
+        self.unseen.finish()
         if self._cluster:
             await self._cluster.close()
         if self.client.cache:
@@ -164,8 +164,8 @@ class Engine:
             self.client.meter.note_row(usage_of(sample.all_events)[0])
         emit(job, sample)
         self.finished += 1
-        if self._runs_user_code and (job.redo or not job.earlier):
-            self._unseen.note(sample)
+        if self._runs_user_code:
+            self.unseen.note(sample, is_new=job.redo or not job.earlier)
         if job.replay and job.redo:  # its failure is an old one
             return
         if watch.on:

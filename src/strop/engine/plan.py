@@ -68,7 +68,7 @@ class Plan:
         if judge := given or (solvers[-1] if solvers else ambient):
             named = {name: metric.with_judge(judge) for name, metric in named.items()}
         elif judge_wanted:
-            raise ConfigError(f"The scorer needs a judge. {NO_MODEL}")
+            raise ConfigError("The scorer needs a judge. Give it scorer_chat=, or pass llm=.")
         return cls(program, named, given, ambient, solvers)
 
     @property

@@ -1,6 +1,7 @@
 """Telling the user when a run could not see what it was meant to act on."""
 
 import warnings
+from typing import Any
 
 from strop.log.records import TracedSample
 from strop.programs.module import Module
@@ -16,13 +17,26 @@ class Unseen:
         budget = meter.budget if meter else Budget()
         self._capped = (budget.max_calls, budget.max_tokens, budget.max_cost) != (None,) * 3
         self._on_ray, self._answered = on_ray, False
-        self._prompts = {
-            path
-            for path, part in program.walk()
-            if isinstance(part, SwappedPrompt) and part.instructions != part.original.text
-        }
+        self._unsent = {p: part for p, part in program.walk() if isinstance(part, SwappedPrompt)}
+        self._called: set[str] | None = None
+        self._names_models = bool(program.predictors())
 
-    def note(self, sample: TracedSample) -> None:
+    def findings(self) -> dict[str, Any]:
+        """For the log's `End`."""
+        if self._called is None:
+            return {}
+        called = None if self._names_models else sorted(self._called)
+        return {"called": called, "unsent": list(self._unsent)}
+
+    def note(self, sample: TracedSample, is_new: bool) -> None:
+        self._called = called = self._called or set()
+        for event in sample.events:
+            if event.kind == "model" and event.usage:
+                called.add(event.name)
+            elif self._unsent:
+                self._unsent.pop(event.path, None)
+        if not is_new:
+            return
         if self._capped and self._on_ray:
             replies = (e.outputs for e in (*sample.events, *sample.judge_events) if e.prompt)
             if any(reply and reply.response for reply in replies):
@@ -30,8 +44,6 @@ class Unseen:
                     "A budget cannot be kept for the model calls that users' code makes by itself "
                     "on Ray workers. Cap only max_seconds, or use the local backend."
                 )
-        if self._prompts:
-            self._prompts.difference_update(event.path for event in sample.events)
         if not (sample.error or self._answered):
             self._answered = True
             if self._capped and not sample.usage.calls:
@@ -43,9 +55,10 @@ class Unseen:
                 )
 
     def finish(self) -> None:
-        if self._answered and self._prompts:
+        changed = [p for p, part in self._unsent.items() if part.instructions != part.original.text]
+        if self._answered and changed:
             warnings.warn(
-                f"The app's own text for {', '.join(sorted(self._prompts))} was in no request, so "
+                f"The app's own text for {', '.join(changed)} was in no request, so "
                 "the new text was never sent, and these scores say nothing of it.",
                 stacklevel=2,
             )

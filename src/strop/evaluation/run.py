@@ -260,8 +260,9 @@ class Run:
             writer.close(
                 stopped,
                 engine.abandoned,
-                engine.client.retries,
-                stopper.stopping if stopper else None,
+                resent=engine.client.retries,
+                stopping=stopper.stopping if stopper else None,
+                **engine.unseen.findings(),
             )
             self.evaluation = Evaluation(writer.log)
             if isinstance(raised, StropError):

@@ -1,5 +1,6 @@
 """The few lines that say how an evaluation went."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from strop.display.report import Report
@@ -14,7 +15,7 @@ _FEWEST_HINTS, _HINTED_SHARE = 3, 0.1
 def as_report(run: ScoredLog) -> Report:
     start = run.log.start
     size = _count(start.data.rows, "row") + (f" × {start.epochs} epochs" * (start.epochs > 1))
-    model = f" on {start.model}" if start.model else ""
+    model = f" on {run.log.model}" if run.log.model else ""
     provisional = " (provisional)" * run.provisional
     return Report(f"{one_line(start.name)}: {size}{model}{provisional}", _facts(run))
 
@@ -47,6 +48,7 @@ def _facts(run: ScoredLog) -> list[tuple[str, str]]:
     if shown := log.start.demo_rows:
         are = "is" if shown == 1 else "are"
         lines.append(("warning", f"{shown:,} of the rows {are} among the program's demos"))
+    lines += [("warning", text) for text in _unused(run)]
     for role, spend in totals.spend.items():
         if spend.used.calls or role == SOLVER:
             lines.append(
@@ -59,6 +61,15 @@ def _facts(run: ScoredLog) -> list[tuple[str, str]]:
     if log.path:
         lines.append(("log", str(log.path)))
     return lines
+
+
+def _unused(run: ScoredLog) -> Iterator[str]:
+    start, end = run.log.start, run.log.end
+    if end and end.unsent:
+        yield f"the text of {', '.join(end.unsent)} was in no request"
+    judges = [judge.name for judge in start.judges or ()]
+    if end and end.called and start.models and start.model not in (*end.called, *judges):
+        yield f"{start.model} was not used, as the program calls a model of its own"
 
 
 def as_data(run: ScoredLog) -> dict[str, Any]:
@@ -75,7 +86,7 @@ def as_data(run: ScoredLog) -> dict[str, Any]:
     summary = {
         "name": start.name,
         "created": start.created,
-        "model": start.model,
+        "model": run.log.model,
         "data": start.data.name,
         "status": run.status,
         "stop_reason": run.stop_reason,

@@ -79,6 +79,12 @@ class Log:
         deque(log._take_in(log._index), maxlen=0)
         return log
 
+    @property
+    def model(self) -> str:
+        """What answered. An app may call other models than the run's own."""
+        called = self.end.called if self.end else None
+        return self.start.model if called is None else ", ".join(called)
+
     def follow(self) -> Iterator[tuple[int, Sample]]:
         """Index the lines added since the last look, giving each sample with its position.
 

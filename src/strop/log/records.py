@@ -263,3 +263,7 @@ class End(msgspec.Struct, frozen=True, tag="end"):
     """How many requests were sent again after a fault."""
     stopping: Stopping | None = None
     """If the run was looked at against a baseline as it went."""
+    called: list[str] | None = None
+    """The models that the program called, if it has no predictor that would say so beforehand."""
+    unsent: list[str] = []
+    """The paths of an app's prompts that were in no request."""

@@ -20,7 +20,6 @@ from strop.runtime.messages import Attachment, Prompt
 from strop.runtime.secrets import redact_keys, remember_environment, without_credentials
 from strop.runtime.system.files import create_private
 from strop.runtime.usage import Usage
-from strop.stats.sequential import Stopping
 
 
 def now() -> str:
@@ -97,14 +96,9 @@ class LogWriter:
         if self.fault:
             raise self.fault
 
-    def close(
-        self,
-        stopped: str | None,
-        abandoned: Usage,
-        resent: int = 0,
-        stopping: Stopping | None = None,
-    ) -> None:
-        end = End(now(), salvage(stopped), abandoned, resent, stopping)
+    def close(self, stopped: str | None, abandoned: Usage, **more: Any) -> None:
+        """`more` are the other fields of the `End`."""
+        end = End(now(), salvage(stopped), abandoned, **more)
         self._write(redact_keys(self._encode(end)))
         self.log.note_end(end)
         if self._file:

@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from strop.log.records import TracedSample
-from strop.models.defaults import NO_MODEL, as_model
+from strop.models.defaults import as_model
 from strop.models.protocol import Model
 from strop.programs.module import Module
 from strop.programs.predictor import Predictor
@@ -143,7 +143,10 @@ class Search:
         """The model that an optimizer's setting means."""
         plan = self._runner.plan
         if not (model := llm or plan.ambient or next(reversed(plan.solvers), None)):
-            raise ConfigError(NO_MODEL)
+            raise ConfigError(
+                "No model is set to write prompts. Give the optimizer one, as in "
+                "Omni(reflection_llm=...) or with --reflection-llm, or pass llm=."
+            )
         if isinstance(model, str):
             model = self._named[model] = self._named.get(model) or as_model(model)
         return as_model(model)

@@ -19,7 +19,7 @@ _MOST_CHANGED_ROWS, _FEWEST_CHANGED_ROWS = 1_000, 50
 
 def comparison(a: Evaluation, b: Evaluation) -> dict[str, Any]:
     runs = {"a": heading(a.log), "b": heading(b.log)}
-    if (a.name, a.log.start.model) == (b.name, b.log.start.model):
+    if (a.name, a.log.model) == (b.name, b.log.model):
         for run, own in zip((a, b), runs.values(), strict=True):  # or they are numbered by side
             run.log = copy.copy(run.log)
             run.log.start = replace(run.log.start, name=f"{run.name:.24} {own['tag']}")

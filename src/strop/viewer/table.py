@@ -30,7 +30,7 @@ def heading(log: Log) -> dict[str, Any]:
         "name": start.name,
         "tag": inert(re.sub(r".*_(?=[0-9a-f]{6}$)", "#", stem)),
         "created": start.created,
-        "model": start.model,
+        "model": log.model,
         "data": file.name if file.suffix else None,  # data from memory has no name of its own
         "data_fingerprint": start.data.fingerprint,
         "rows": start.data.rows,

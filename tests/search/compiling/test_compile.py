@@ -275,7 +275,9 @@ def test_the_plan_is_stated_before_the_first_call(capsys):
         return "yes"
 
     search(llm=skilled(answer), data=rows(10), progress=None)
-    assert said[0].startswith("Trying will race. Rows: 5 to learn from, 5 to choose by. Budget: at")
+    assert said[0].startswith(
+        "Trying will race. Rows: 5 to learn from, 5 to choose by. None is held"
+    )
 
 
 def test_a_search_that_crashes_before_it_scores_is_not_recorded_as_unchanged(tmp_path):

@@ -150,6 +150,8 @@ class Compilation:
         uses = {"train": "to learn from", "val": "to choose by", "test": "held out to confirm"}
         rows = ", ".join(f"{sizes[name]:,} {use}" for name, use in uses.items() if sizes[name])
         text = f"{self.search_plan.text}. Rows: {rows}."
+        if self.search_plan.steps and not sizes["test"]:
+            text += " None is held out, so a gain cannot be confirmed."
         if "max_steps" not in caps:
             return f"{text} Budget: {', '.join(f'{n}={cap:,.10g}' for n, cap in caps.items())}."
         if caps["max_steps"]:
