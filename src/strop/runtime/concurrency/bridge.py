@@ -10,12 +10,14 @@ import inspect
 import time
 from collections.abc import Callable, Coroutine
 from contextvars import Context, copy_context
+from functools import partial
+from threading import current_thread, main_thread
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
 from strop.runtime.calls.scope import LOOP_THREAD, SCOPE, SyncCall, Waiter, current
-from strop.runtime.concurrency.threads import GRACE, threads
+from strop.runtime.concurrency.threads import GRACE, Work, threads
 from strop.runtime.errors import ConfigError
 
 T = TypeVar("T")
@@ -41,6 +43,10 @@ def run_sync(work: Coroutine[Any, Any, T]) -> T:
     context = copy_context()
     context.run(SCOPE.set, replace(scope, waiter=waiter, sync_call=None))
     started: list[asyncio.Task[T]] = []
+    # The relay would wait for ever for a thread that Ctrl-C has taken elsewhere.
+    relayed = not sync_call.abandoned and current_thread() is not main_thread()
+    post: Callable[[Work], object]
+    post = partial(threads.post, loop) if relayed else loop.call_soon_threadsafe
 
     def start() -> None:
         task = loop.create_task(work, context=context)
@@ -52,15 +58,22 @@ def run_sync(work: Coroutine[Any, Any, T]) -> T:
 
     def finish(task: asyncio.Task[T]) -> None:
         sync_call.tasks.discard(task)
-        waiter.free = False
+        is_waiting, waiter.free = waiter.free, False
+        if relayed and is_waiting:
+            threads.resume(resume)
+        else:
+            waiter.inbox.put(None)
+
+    def resume() -> None:
+        waiter.inbox.put(threads.arrive)
         waiter.inbox.put(None)
 
-    loop.call_soon_threadsafe(start)
+    post(start)
     try:
         while run := waiter.inbox.get():
             run()
     except BaseException:
-        loop.call_soon_threadsafe(lambda: started[0].cancel())
+        post(lambda: started[0].cancel())
         deadline = time.monotonic() + GRACE
         while not (started and started[0].done()) and time.monotonic() < deadline:
             time.sleep(0.005)
@@ -109,7 +122,7 @@ async def _off_loop(
             outcome = None, error
         if waiter:
             waiter.free = True
-        wake(done, outcome)
+        threads.post(loop, partial(_settle, done, outcome))
 
     if waiter:
         waiter.free = False

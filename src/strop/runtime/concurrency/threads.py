@@ -18,10 +18,16 @@ _IDLE = 10.0  # seconds after which an unused worker ends
 
 
 class _Threads:
+    """Threads run as a relay: one is woken at a time, it wakes the next, and the last one wakes the
+    loop. Woken together, they would spend more time on passing the GIL around than on their work.
+    """
+
     def __init__(self) -> None:
         self.running: asyncio.AbstractEventLoop | None = None
         self._spare: asyncio.AbstractEventLoop | None = None
         self._queued: deque[Work] = deque()
+        self._resuming: deque[Work] = deque()
+        self._posted: deque[tuple[asyncio.AbstractEventLoop, Work]] = deque()
         self._idle: list[SimpleQueue[None]] = []
         self._one_is_coming = False
         self._lock = threading.Lock()
@@ -40,23 +46,51 @@ class _Threads:
     def submit(self, function: Work) -> None:
         """Run a function on a worker. However many are blocked, it never waits for one of them."""
         self._queued.append(function)
-        self._wake_worker()
+        self._relay()
 
-    def _wake_worker(self) -> None:
-        # One worker is woken at a time. If functions are quick it does them all, and each switch
-        # of threads that it saves costs more than such a function does.
+    def resume(self, wake: Work) -> None:
+        """Have `wake` called in its turn. The thread that it wakes must call `arrive` at once."""
+        self._resuming.append(wake)
+        self._relay()
+
+    def post(self, loop: asyncio.AbstractEventLoop, callback: Work) -> None:
+        """Have a loop call something, when no more threads are about to run."""
+        self._posted.append((loop, callback))
+        self._relay()
+
+    def arrive(self) -> None:
+        self._one_is_coming = False
+        self._relay()
+
+    def _relay(self) -> None:
+        if self._one_is_coming:  # it will do this, before it runs anything that could block
+            return
         with self._lock:
-            if self._queued and not self._one_is_coming:
-                if self._idle:
-                    self._idle.pop().put(None)
-                else:
-                    _start(self._work, SimpleQueue())
-                self._one_is_coming = True
+            if self._one_is_coming:
+                return
+            if self._resuming or self._queued:
+                return self._wake_next()
+            while self._posted:
+                loop, callback = self._posted.popleft()
+                with contextlib.suppress(RuntimeError):  # its loop has closed
+                    loop.call_soon_threadsafe(callback)
+
+    def _wake_next(self) -> None:
+        try:
+            self._one_is_coming = True
+            if self._resuming:
+                self._resuming.popleft()()
+            elif self._idle:
+                self._idle.pop().put(None)
+            else:
+                _start(self._work, SimpleQueue())
+        except BaseException:  # Ctrl-C, or the system allows no more threads
+            self._one_is_coming = False
+            raise
 
     def _work(self, signal: SimpleQueue[None]) -> None:
         while True:
-            with self._lock:
-                self._one_is_coming = False
+            self._one_is_coming = False
             while self._run_next():
                 pass
             with self._lock:
@@ -75,7 +109,8 @@ class _Threads:
             function = self._queued.popleft()
         except IndexError:
             return False
-        self._wake_worker()
+        finally:
+            self._relay()
         function()
         return True
 
