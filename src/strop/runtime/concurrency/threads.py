@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable
 from queue import Empty, SimpleQueue
 
-Work = Callable[[], None]
+Work = Callable[[], object]
 
 GRACE = 0.8
 """Seconds that interrupted work gets to put its results in order."""
@@ -69,7 +69,9 @@ class _Threads:
             if self._one_is_coming:
                 return
             if self._resuming or self._queued:
-                return self._wake_next()
+                # Where the system allows no more threads, the work waits for a busy one.
+                with contextlib.suppress(RuntimeError):
+                    return self._wake_next()
             while self._posted:
                 loop, callback = self._posted.popleft()
                 with contextlib.suppress(RuntimeError):  # its loop has closed
@@ -84,7 +86,7 @@ class _Threads:
                 self._idle.pop().put(None)
             else:
                 _start(self._work, SimpleQueue())
-        except BaseException:  # Ctrl-C, or the system allows no more threads
+        except BaseException:  # Ctrl-C too
             self._one_is_coming = False
             raise
 
@@ -149,9 +151,8 @@ _inherited: list[object] = []
 
 
 def _after_fork() -> None:
-    _inherited.append(
-        vars(threads).copy()
-    )  # collecting its loops would close sockets that the parent uses
+    # Collecting the parent's loops would close sockets that it uses.
+    _inherited.append(vars(threads).copy())
     vars(threads).update(vars(_Threads()))
 
 
