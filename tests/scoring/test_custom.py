@@ -212,3 +212,15 @@ def test_a_metric_survives_cloudpickle(metric):
     with strop.using(strop.scripted({"reasoning": "Same.", "verdict": "correct"})):
         assert copy(PREDICTION, ROW) == 1
     assert copy.identity() == metric.identity()
+
+
+@pytest.mark.parametrize("other", [lambda row: row, lambda row: row.target, lambda row: 4])
+def test_comparing_a_whole_prediction_with_a_value_is_an_error_not_a_score_of_0(other):
+    rows = [{"question": "2 + 2", "target": "4"}]
+    run = strop.evaluate(
+        strop.module("question -> answer"),
+        rows,
+        lambda prediction, expected: prediction == other(expected),
+        llm=strop.scripted(lambda request: "4"),
+    )
+    assert "Compare one of its fields: answer" in str(run)

@@ -79,6 +79,16 @@ class Prediction(Record):
             return getattr(model, name)
         return super().__getattr__(name)
 
+    def __eq__(self, other: object) -> bool:
+        # These could never be equal, so a metric that asks would give every row 0.
+        is_value = isinstance(other, str | int | float) and other != ""
+        if is_value or (isinstance(other, Row) and set(other) != set(self)):
+            raise TypeError(
+                f"A whole prediction cannot equal a {type(other).__name__}. "
+                f"Compare one of its fields: {', '.join(map(str, self))}."
+            )
+        return super().__eq__(other)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return typed_prediction, (self.__dict__, fields_of(self), model_of(self))
 
