@@ -19,7 +19,8 @@ from case import requests_since_last_asked
 
 HERE = Path(__file__).absolute().parent
 DOCS = HERE.parents[1] / "docs"
-REPEATS = 3
+ROUNDS = 7
+BARE = "Bare aiohttp loop"
 SMALL, LARGE = 200, 10_000
 
 PEERS = {
@@ -93,68 +94,68 @@ class Bench:
                 raise SystemExit(f"{command} failed:\n{errors.read()[-3000:]}")
         return output, seconds, usage.ru_maxrss / 1024
 
-    def rate(self, case, rows, in_flight, repeats=REPEATS, **server):
-        """The median rows a second, having checked the score and the number of requests."""
-        rates = []
-        for _ in range(repeats):
-            script = self.python(case), HERE / "case.py", case
-            output = self.process(*script, self.url(**server), rows, in_flight)[0]
-            seconds, score, requests = map(float, output.split()[-3:])
-            expected = rows * REQUESTS_A_ROW.get(case.partition(".")[2], 1)
-            if (score, requests) != (1, expected):
-                raise SystemExit(f"{case} scored {score} in {requests} requests, not {expected}.")
-            rates.append(rows / seconds)
-        print(case, rows, in_flight, server, list(map(round, rates)), file=sys.stderr)
-        return statistics.median(rates)
+    def rate(self, case, rows, in_flight, **server):
+        """Rows a second in one run, having checked the score and the number of requests."""
+        script = self.python(case), HERE / "case.py", case
+        output = self.process(*script, self.url(**server), rows, in_flight)[0]
+        seconds, score, requests = map(float, output.split()[-3:])
+        expected = rows * REQUESTS_A_ROW.get(case.partition(".")[2], 1)
+        if (score, requests) != (1, expected):
+            raise SystemExit(f"{case} scored {score} in {requests} requests, not {expected}.")
+        print(case, rows, in_flight, server, round(rows / seconds), file=sys.stderr)
+        return rows / seconds
 
-    def best(self, settings, rows, **server):
-        """A peer's rate at whichever of its settings is fastest."""
-        tried = {
-            each: self.rate(f"peer.{each[0]}", rows, each[1], 1, **server) for each in settings
-        }
-        case, in_flight = max(tried, key=tried.get)
-        return max(tried[case, in_flight], self.rate(f"peer.{case}", rows, in_flight, 1, **server))
+    def rates(self, cases, rounds=ROUNDS, **server):
+        """Each case's best rate. They take turns, since a shared machine has slow spells."""
+        runs = [[self.rate(*case, **server) for case in cases.values()] for _ in range(rounds)]
+        return dict(zip(cases, map(max, zip(*runs, strict=True)), strict=True))
+
+    def at_best(self, settings, rows, **server):
+        """The case of a peer at whichever of its settings is fastest."""
+        cases = [(f"peer.{case}", rows, in_flight) for case, in_flight in settings]
+        rates = self.rates({case: case for case in cases}, 2, **server)
+        return max(rates, key=rates.get)
 
     def throughput(self):
-        peers = {name: self.best(settings, 600) for name, settings in PEERS.items()}
-        bare = max(self.rate("peer.bare", LARGE, in_flight) for in_flight in (16, 64))
-        fastest = max(peers.values())
-        ours = {name: self.rate(f"strop.{case}", LARGE, 64) for name, case in WAYS_IN.items()}
-        small = {name: self.rate(f"strop.{case}", SMALL, 64, 1) for name, case in WAYS_IN.items()}
-        ours["`evaluate`, adaptive concurrency"] = self.rate("strop.evaluate", LARGE, 0)
-        small["`evaluate`, adaptive concurrency"] = self.rate("strop.evaluate", SMALL, 0, 1)
-        bars = {"Bare aiohttp loop": bare, "strop": ours["`evaluate`"], **peers}
+        def ours(rows):
+            cases = {name: (f"strop.{case}", rows, 64) for name, case in WAYS_IN.items()}
+            return cases | {"`evaluate`, adaptive concurrency": ("strop.evaluate", rows, 0)}
+
+        others = {BARE: self.at_best([("bare", 16), ("bare", 64)], LARGE)}
+        others |= {name: self.at_best(settings, 600) for name, settings in PEERS.items()}
+        rates, small = self.rates(others | ours(LARGE)), self.rates(ours(SMALL), 3)
+        peers = {name: rates[name] for name in PEERS}
+        bare, fastest = rates[BARE], max(peers.values())
+        bars = {BARE: bare, "strop": rates["`evaluate`"], **peers}
         chart(bars, DOCS / "images" / "speed.svg")
         yield "Case", "Rows/s", "× fastest peer", "Share of bare", f"Rows/s on {SMALL} rows"
-        for name, rate in {"Bare aiohttp loop": bare, **peers, **ours}.items():
+        for name, rate in rates.items():
             few = f"{small[name]:,.0f}" if name in small else ""
             yield name, f"{rate:,.0f}", f"{rate / fastest:.1f}", f"{rate / bare:.0%}", few
 
     def delay(self):
         yield "In flight", "Case", "Rows/s", "Share of bare"
         for in_flight, rows in ((256, 5120), (2000, 30_000)):
-            cases = {"Bare aiohttp loop": "peer.bare", "strop": "strop.evaluate"}
-            rates = {
-                name: self.rate(case, rows, in_flight, delay=200) for name, case in cases.items()
-            }
+            cases = {BARE: "peer.bare", "strop": "strop.evaluate"}
+            cases = {name: (case, rows, in_flight) for name, case in cases.items()}
             for name, settings in PEERS.items() if in_flight == 256 else ():
                 ways = {(case, in_flight) for case, _ in settings}
-                rates[name] = self.best(ways, 768, delay=200)
+                cases[name] = self.at_best(ways, 768, delay=200)
+            rates = self.rates(cases, 3, delay=200)
             for name, rate in rates.items():
-                share = rate / rates["Bare aiohttp loop"]
-                yield f"{in_flight:,}", name, f"{rate:,.0f}", f"{share:.0%}"
+                yield f"{in_flight:,}", name, f"{rate:,.0f}", f"{rate / rates[BARE]:.0%}"
 
     def adaptive(self):
         yield "Rows", "Rows/s at `concurrency=50`", "Rows/s, adaptive", "Share"
         for rows in (500, 3000):
             fixed, found = (
-                self.rate("strop.evaluate", rows, n, 1, delay=100, most=50) for n in (50, 0)
+                self.rate("strop.evaluate", rows, n, delay=100, most=50) for n in (50, 0)
             )
             yield f"{rows:,}", f"{fixed:,.0f}", f"{found:,.0f}", f"{found / fixed:.0%}"
 
     def rerun(self):
-        theirs = self.best([("dspy_rerun", 1), ("dspy_rerun", 8)], 600)
-        ours = self.rate("strop.rerun", LARGE, 0)
+        dspy = self.at_best([("dspy_rerun", 1), ("dspy_rerun", 8)], 600)
+        theirs, ours = self.rates({"DSPy": dspy, "strop": ("strop.rerun", LARGE, 0)}).values()
         yield "DSPy, rows/s", "strop, rows/s", "Ratio"
         yield f"{theirs:,.0f}", f"{ours:,.0f}", f"{ours / theirs:.1f}"
 
@@ -180,7 +181,7 @@ class Bench:
         sizes = (1000, 100_000)
         yield "Seconds", *(f"{rows:,} rows" for rows in sizes)
         for case in ("read_log", "get_samples", "compare"):
-            yield f"`{case}`", *(f"{n / self.rate(f'strop.{case}', n, 64, 1):.3f}" for n in sizes)
+            yield f"`{case}`", *(f"{n / self.rate(f'strop.{case}', n, 64):.3f}" for n in sizes)
 
     def memory(self):
         yield "Rows in a CSV file", "Peak MB", "Seconds", "µs a row"
