@@ -106,9 +106,9 @@ class Bench:
         return rows / seconds
 
     def rates(self, cases, rounds=ROUNDS, **server):
-        """Each case's best rate. They take turns, since a shared machine has slow spells."""
+        """Each case's median rate. They take turns, since a shared machine has slow spells."""
         runs = [[self.rate(*case, **server) for case in cases.values()] for _ in range(rounds)]
-        return dict(zip(cases, map(max, zip(*runs, strict=True)), strict=True))
+        return dict(zip(cases, map(statistics.median, zip(*runs, strict=True)), strict=True))
 
     def at_best(self, settings, rows, **server):
         """The case of a peer at whichever of its settings is fastest."""
