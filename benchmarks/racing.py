@@ -1,6 +1,6 @@
-"""The optimizers on the banking data, with real small models served by Ollama.
+"""What a race saves and loses, on the banking data with a real small model served by Ollama.
 
-Usage: python benchmarks/real_optimizers.py SHARED_FOLDER {race,bootstrap,mipro} [options]
+Usage: python benchmarks/racing.py SHARED_FOLDER [--val-rows N] [--test-rows N]
 
 One request goes at a time, so that Ollama can reuse the prompt of the one before.
 """
@@ -17,7 +17,6 @@ import strop
 
 # Ollama's threads spin while they wait for each other, so one is quicker on a busy machine.
 SMALL = strop.chat("ollama/smollm2:360m", temperature=0, num_thread=1)
-LARGE = strop.chat("ollama/smollm2:1.7b", max_tokens=400, timeout=600, num_thread=1)
 RUN: dict[str, Any] = {"llm": SMALL, "concurrency": 1, "progress": False}
 RandomSearch = strop.BootstrapFewShotWithRandomSearch
 
@@ -92,28 +91,13 @@ def racing(data: Banking, seeds: int = 50) -> None:
     print(f"best in full: set {full.index(max(full))}, {max(full):.3f}", raced, sep="\n")
 
 
-def bootstrap(data: Banking) -> None:
-    print(data.compile(strop.BootstrapFewShot()))
-
-
-def mipro(data: Banking) -> None:
-    show(data.compile(strop.MIPROv2(prompt_model=LARGE, num_candidates=4, num_trials=6)))
-
-
-def show(result: Any) -> None:
-    print(result, result.trials.to_string(), sep="\n")
-    print(f"instructions: {result.program(result.record.best).instructions!r}")
-
-
 def main() -> None:
-    experiments = {"race": racing, "bootstrap": bootstrap, "mipro": mipro}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shared", type=Path)
-    parser.add_argument("experiment", choices=experiments)
     parser.add_argument("--val-rows", type=int, default=100)
     parser.add_argument("--test-rows", type=int, default=100)
     args = parser.parse_args()
-    experiments[args.experiment](Banking(args.shared, args.val_rows, args.test_rows))
+    racing(Banking(args.shared, args.val_rows, args.test_rows))
 
 
 if __name__ == "__main__":
