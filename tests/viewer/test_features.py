@@ -311,6 +311,12 @@ def test_labels_give_a_calibration(page, visit, folder):
     expect(lines(page, "In dispute")).to_have_count(3)
 
 
+def test_the_list_leads_from_a_judges_score_to_its_calibration(page, visit):
+    visit("")
+    page.get_by_role("link", name="labelled", exact=True).click()
+    expect(page.locator(".facts dd").first).to_contain_text("0.750 (95% interval")
+
+
 def test_a_long_agent_is_folded_and_its_timeline_stays_put(page, visit):
     visit("run/{agent}?row=1")
     expect(page.get_by_role("button", name="Show all 1,500 lines")).to_be_visible()
@@ -361,6 +367,7 @@ def test_a_conversation_shows_its_turns_and_its_simulated_user(page, visit):
     [
         ("run/{app}?row=1", ["Messages to", "gpt-4o-mini", "Be brief."]),
         ("run/{stored}?row=1", ["stored answers", "Stored conversation", "$0.2500"]),
+        ("run/{cascade}", ["Escalated100%2 of 2"]),
         ("run/{cascade}?row=1", ["escalated", "discarded"]),
         ("run/{preferred}", ["12 tied, 12 of them flipped"]),
         ("run/{batch}?row=1", ["batched", "Latencynot reported", "$15.00"]),

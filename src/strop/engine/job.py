@@ -160,6 +160,8 @@ async def _solve(
         sample.tool_errors = tuple(
             f"{e.name}: {e.error.message:.200}" for e in failed if e.error and e.kind == "tool"
         )
+    cascades = [e.notes["escalated"] for e in recorder.events if e.notes and "escalated" in e.notes]
+    sample.escalated = any(cascades) if cascades else None
     sample.latency_ms = branch.clock if recorder.timed else None
     sample.replayed = bool(sample.usage.calls and not spent.calls)
     return prediction

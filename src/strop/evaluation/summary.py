@@ -43,6 +43,8 @@ def _facts(run: ScoredLog) -> list[tuple[str, str]]:
     if totals.tool_errors:
         first = one_line(totals.first_tool_error, 200)
         lines.append(("failed tool calls", f"{totals.tool_errors:,} (first: {first})"))
+    if totals.escalated is not None:
+        lines.append(("escalated", f"{totals.escalated:,} of {_count(totals.answered, 'answer')}"))
     if log.resent:
         lines.append(("resent", _count(log.resent, "request")))
     if shown := log.start.demo_rows:
@@ -99,6 +101,7 @@ def as_data(run: ScoredLog) -> dict[str, Any]:
         "n_run_errors": totals.run_errors,
         "n_metric_errors": totals.metric_errors,
         "n_tool_errors": totals.tool_errors,
+        "n_escalated": totals.escalated,
         "resent": run.log.resent,
         "causes": dict(totals.causes),
         "demo_rows": start.demo_rows,

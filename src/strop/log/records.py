@@ -181,6 +181,8 @@ class Sample(msgspec.Struct, omit_defaults=True, tag="sample"):
     latency_ms: float | None = None
     tool_errors: tuple[str, ...] = ()
     """What each of the program's tool calls that failed said."""
+    escalated: bool | None = None
+    """Whether a cascade called its strong program, if there was a cascade."""
     redacted: bool = False
     """Whether a key was taken out of its line, which therefore cannot be scored again."""
 

@@ -154,6 +154,7 @@ class Totals:
     first_failure: Failure | None = None
     tool_errors: int = 0
     first_tool_error: str = ""
+    escalated: int | None = None
     spend: dict[str, Spend] = field(default_factory=lambda: {SOLVER: Spend(), JUDGE: Spend()})
     """By role."""
 
@@ -205,6 +206,8 @@ class Totals:
         if sample.tool_errors:
             self.tool_errors += len(sample.tool_errors)
             self.first_tool_error = self.first_tool_error or sample.tool_errors[0]
+        if sample.escalated is not None:
+            self.escalated = (self.escalated or 0) + sample.escalated
         if failure := sample.failure:
             self.run_errors += sample.error is not None
             self.metric_errors += sample.error is None

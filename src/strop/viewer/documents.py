@@ -76,12 +76,16 @@ class Documents:
         self._followers = {n: each for n, each in self._followers.items() if n in self._files}
         index: dict[str, list[Any]] = {"runs": [], "searches": [], "problems": []}
         deadline = time.monotonic() + _INDEX_SECONDS
+        folders = {path.parent for path in self._files.values()}
+        sheets = (sheet for folder in folders for sheet in folder.glob("*.*.labels.csv"))
+        labelled = {sheet.with_name(sheet.name.rsplit(".", 3)[0] + ".jsonl") for sheet in sheets}
         for name in newest_first(self._files):
             try:
                 if name.endswith(SUFFIX):
                     index["searches"].append({"file": name, **searches.heading(self._search(name))})
                 else:
-                    index["runs"].append(self._listing(name, deadline))
+                    listing = self._listing(name, deadline)
+                    index["runs"].append(listing | {"is_labelled": self._files[name] in labelled})
             except Exception as error:  # whatever is wrong with one file, the others still show
                 index["problems"].append({"file": name, "problem": self._explain(error)})
         return index

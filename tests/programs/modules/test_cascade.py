@@ -20,6 +20,16 @@ def test_the_strong_program_is_called_only_where_the_cheap_ones_do_not_agree(sec
     assert traces[0].events[0].notes["escalated"] == (answer == "strong")
 
 
+def test_a_run_counts_the_answers_that_were_escalated():
+    echo = saying(lambda request: request.text.removeprefix("question: "))
+    program = strop.cascade([saying("a"), echo], saying("strong"))
+    rows = [{"question": text, "target": "a"} for text in "abc"]
+    log = strop.evaluate(program, rows, strop.detect_match()).log_path
+    assert strop.read_log(log).to_dict()["n_escalated"] == 2
+    assert "2 of 3 answers" in str(strop.read_log(log))
+    assert "  escalated" not in str(strop.evaluate(echo, rows, strop.detect_match()))
+
+
 def test_two_unusable_answers_do_not_agree():
     program = strop.cascade([saying("{broken")] * 2, saying("strong"))
     assert program(question="Capital?").answer == "strong"

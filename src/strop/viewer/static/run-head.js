@@ -124,7 +124,7 @@ function runNotices(summary, total) {
 }
 
 function runStats({ summary, metrics }, setup, samples, chosen) {
-  const { scores, causes, usage, roles, replayed, answered } = summary;
+  const { scores, causes, usage, roles, replayed, answered, n_escalated: escalated } = summary;
   const scoreStat = (metric, n) => {
     const score = scores[metric];
     const label = directed(metric, score.higher_is_better);
@@ -178,6 +178,12 @@ function runStats({ summary, metrics }, setup, samples, chosen) {
       amountUsed(usage, usage.total_tokens, brief),
       (usage.total_tokens != null || others.length > 0) && split,
     ),
+    escalated != null &&
+      stat(
+        "Escalated",
+        percent(escalated / answered),
+        `${count(escalated)} of ${count(answered)} to the strong program`,
+      ),
     roles.solver.calls > 0 &&
       !isStored(setup) &&
       stat(

@@ -183,6 +183,8 @@ function runColumns(runs, picked) {
       h("span.faint.wide", score.range),
       !score.higher_is_better && h("span.tag", "↓ lower is better"),
       score.flattered && h("span.tag.partial", "flattered by failures"),
+      run.is_labelled &&
+        h("a.tag.info", { href: addressOf(["run", run.file], { tab: "calibration" }) }, "labelled"),
     );
   };
   const worth = (run, score = leadScore(run)) =>
