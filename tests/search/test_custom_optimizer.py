@@ -20,6 +20,26 @@ def test_optimize_is_all_that_an_optimizer_needs():
     assert result.to_markdown().startswith("### Hinting on detect_match: complete")
 
 
+def test_a_race_goes_by_all_the_rows_that_its_trials_have_already_met():
+    unlucky = set()
+
+    def answer(request):
+        is_hinted = "Mind" in request.messages[0].content
+        return "yes" if is_hinted != (request.text in unlucky) else "no"
+
+    class Rematch(strop.Optimizer):
+        async def optimize(self, search, start):
+            unlucky.update(f"q: {row.inputs['q']}" for row in search.val[:8])
+            hinted = search.add(start.program.update({"instructions": "Mind it."}), start)
+            await search.score([start, hinted], search.val[:40])
+            return (await strop.race(search, [start, hinted]))[0]
+
+    data = [{"q": str(n), "target": "yes"} for n in range(200)]
+    program, llm = strop.module("q -> answer"), strop.scripted(answer)
+    tuned = strop.compile(program, Rematch(), data, strop.detect_match(), llm=llm)
+    assert tuned.instructions == "Mind it."
+
+
 def test_an_optimizer_that_returns_a_program_is_told_to_return_a_trial():
     class Confused(strop.Optimizer):
         async def optimize(self, search, start):

@@ -1,5 +1,6 @@
 """Finding the best of some candidates without scoring them all on every row."""
 
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 
@@ -33,13 +34,15 @@ async def race(
     survivors, scored = candidates, 0
     follows = search.best in candidates
     left = race_steps(len(candidates), len(rows), effort)
+    # Rows that all have met cost nothing, so no trial is judged on fewer.
+    met = sum(1 for _ in itertools.takewhile(lambda row: scored_by_all(candidates, [row]), rows))
     while len(survivors) > 1 and scored < len(rows):
         starters, first, goal = len(survivors), scored, scored + 1
         while len(survivors) > 1 and scored < goal:
             if scored == first or not first:  # the first batch shows what the budget can pay for
                 remaining = min(left, search.affordable(survivors[0])) + (scored - first) * starters
                 goal = _stage_end(first, len(rows), starters, remaining)
-            size = min(goal, max(_FIRST_ROWS, scored * 3 // 2))
+            size = max(met, min(goal, max(_FIRST_ROWS, scored * 3 // 2)))
             left -= (size - scored) * len(survivors)
             scored = max(scored, size)
             try:
