@@ -477,7 +477,7 @@ def test_a_replayed_search_says_what_was_paid_and_its_lineage_keeps_its_place(pa
     expect(total).to_contain_text(f"{dollars(result.usage.cost)}$0.00")
     last = page.locator(".lineage .point").last
     last.evaluate("point => point.scrollIntoView()")  # as Playwright cannot in Firefox
-    last.click()
+    last.locator("text").click()  # nor does it find the middle of an SVG link there
     expect(page.locator(".lineage .point").last).to_have_class(re.compile("current"))
     assert page.locator(".lineage").evaluate("tree => tree.scrollLeft") > 0
 
