@@ -9,7 +9,7 @@ ECHO = strop.scripted(lambda request: request.turns[-1].content.removeprefix("te
 ROWS = [{"text": f"row {n}", "target": f"row {n}"} for n in range(200)]
 
 
-def run(forward, rows=ROWS, concurrency=40):
+def run(forward, concurrency=40):
     class Program(strop.Module):
         step: strop.Module = strop.module("text -> answer")
 
@@ -20,7 +20,7 @@ def run(forward, rows=ROWS, concurrency=40):
         return prediction.answer == expected.target
 
     options = {"llm": ECHO, "concurrency": concurrency, "progress": False}
-    return strop.evaluate(Program(), rows, metric, **options)
+    return strop.evaluate(Program(), ROWS, metric, **options)
 
 
 def test_a_thread_that_blocks_holds_up_no_other():

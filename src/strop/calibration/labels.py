@@ -84,6 +84,11 @@ def _returned(sample: TracedSample) -> dict[str, Any]:
     return {f"{event.name} returned ({n})": event.outputs for n, event in enumerate(tools, 1)}
 
 
+def labelled_logs(folder: Path) -> set[str]:
+    """The stems of the logs that have a `LabelFile` of their own in this folder."""
+    return {file.name.rsplit(".", 3)[0] for file in folder.glob("*.*.labels.csv")}
+
+
 class LabelFile:
     """The labels of one run's answers. `source` is by default a file beside its log."""
 

@@ -1,6 +1,5 @@
 """All that the pages ask for. The server sends these documents, and an export holds them."""
 
-import glob
 import os
 import time
 from collections.abc import Callable, Sequence
@@ -10,7 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from strop.calibration.calibrate import Calibration
-from strop.calibration.labels import LabelFile
+from strop.calibration.labels import LabelFile, labelled_logs
 from strop.display.text import inert
 from strop.runtime.encoding import to_json
 from strop.runtime.errors import StorageError, StropError
@@ -77,15 +76,15 @@ class Documents:
         index: dict[str, list[Any]] = {"runs": [], "searches": [], "problems": []}
         deadline = time.monotonic() + _INDEX_SECONDS
         folders = {path.parent for path in self._files.values()}
-        sheets = (sheet for folder in folders for sheet in folder.glob("*.*.labels.csv"))
-        labelled = {sheet.with_name(sheet.name.rsplit(".", 3)[0] + ".jsonl") for sheet in sheets}
+        labelled = {folder: labelled_logs(folder) for folder in folders}
         for name in newest_first(self._files):
             try:
                 if name.endswith(SUFFIX):
                     index["searches"].append({"file": name, **searches.heading(self._search(name))})
                 else:
-                    listing = self._listing(name, deadline)
-                    index["runs"].append(listing | {"is_labelled": self._files[name] in labelled})
+                    listing, path = self._listing(name, deadline), self._files[name]
+                    listing["is_labelled"] = path.stem in labelled[path.parent]
+                    index["runs"].append(listing)
             except Exception as error:  # whatever is wrong with one file, the others still show
                 index["problems"].append({"file": name, "problem": self._explain(error)})
         return index
@@ -103,8 +102,8 @@ class Documents:
         """A piece of a run's rows. The last piece also has the totals."""
         follower = self._follower(name)
         piece, following, more = follower.since(offset)
-        # Other runs' labels can carry over to a judged run.
-        stem = "*" if follower.log.start.judges else glob.escape(follower.path.stem)
+        labelled = labelled_logs(follower.path.parent)
+        may_carry_over = bool(labelled and follower.log.start.judges)  # from other runs
         return {
             "file": name,
             **table.heading(follower.log),
@@ -116,7 +115,7 @@ class Documents:
             "setup": None if offset else table.setup(follower.log),
             "summary": None if more else follower.summary(),
             "confusion": None if more else list(follower.confusion()),
-            "has_labels": any(follower.path.parent.glob(f"{stem}.*.labels.csv")),
+            "has_labels": follower.path.stem in labelled or may_carry_over,
         }
 
     def _calibration(self, labels: LabelFile) -> dict[str, Any]:
